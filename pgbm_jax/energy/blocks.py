@@ -1,0 +1,87 @@
+"""Blocks of units, and the gated views through which terms read them."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import jax.numpy as jnp
+from jax import Array
+
+from pgbm_jax.energy.units import Statistics, Switch, Unit
+
+State = Mapping[str, Statistics]
+"""The statistics of a model's blocks, by name."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Block:
+    """A named array of units of one kind.
+
+    Leading axes of `shape` may be None: those are the positions of a convolutional map, and take their size from the
+    data. All such maps of one model have the same size.
+    """
+
+    name: str
+    unit: Unit
+    shape: tuple[int | None, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(self.shape))
+        if any(size is None or size < 1 for size in self.shape[self.map_rank :]):
+            raise ValueError(f"Block {self.name!r} has shape {self.shape}: sizes must be positive, and None must lead.")
+
+    @property
+    def map_rank(self) -> int:
+        """How many axes take their size from the data."""
+        return self.shape.count(None)
+
+    @property
+    def fixed_shape(self) -> tuple[int, ...]:
+        """The shape of the value at one position of the map, or of the whole value if there is no map."""
+        return tuple(size for size in self.shape if size is not None) + self.unit.event_shape
+
+    @property
+    def rank(self) -> int:
+        """How many axes one example's value has."""
+        return len(self.shape) + len(self.unit.event_shape)
+
+
+@dataclasses.dataclass(frozen=True)
+class View:
+    """A block as a term sees it: whole, or only where `switch` selects `component`."""
+
+    block: Block
+    switch: Block | None = None
+    component: int = 0
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        """The blocks that the view reads."""
+        return (self.block,) if self.switch is None else (self.block, self.switch)
+
+    def value(self, state: State) -> Array:
+        """The gated value."""
+        return self._gated(state, self.block.unit.value(state[self.block.name]))
+
+    def square(self, state: State) -> Array:
+        """The gated second statistic of Gaussian units: z * v^2, which is not (z * v)^2 in expectation."""
+        return self._gated(state, state[self.block.name][1])
+
+    def _gated(self, state: State, statistic: Array) -> Array:
+        if self.switch is None:
+            return statistic
+        selected = state[self.switch.name][self.component]
+        return statistic * jnp.expand_dims(selected, range(len(self.switch.shape) - self.block.rank, 0))
+
+
+def gate(block: Block, switch: Block, component: int) -> View:
+    """The part of `block` that `switch` hands to `component`: z^r * v in the paper.
+
+    The switch's shape must begin the block's. One switch then covers the remaining axes, such as colour channels.
+    """
+    if not isinstance(switch.unit, Switch):
+        raise ValueError(f"Block {switch.name!r} cannot gate: its units must be Switch units.")
+    if block.shape[: len(switch.shape)] != switch.shape:
+        raise ValueError(f"The shape {switch.shape} of {switch.name!r} must begin {block.name!r}'s {block.shape}.")
+    if not 0 <= component < switch.unit.states:
+        raise ValueError(f"Switch {switch.name!r} has {switch.unit.states} states, so no component {component}.")
+    return View(block, switch, component)

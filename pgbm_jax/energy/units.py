@@ -1,0 +1,272 @@
+"""Kinds of unit. Each is an exponential family: P(x) is proportional to exp(sum of natural * statistic(x))."""
+
+import abc
+import dataclasses
+import functools
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pgbm_jax.energy import _random
+
+Statistics = tuple[Array, ...]
+"""A block's sufficient statistics, or natural parameters of the same structure."""
+
+
+class Moments(NamedTuple):
+    """The expected value of Gaussian units: E[x] and E[x^2]."""
+
+    mean: Array
+    square: Array
+
+
+Value = Any
+"""What a block holds: an array, or `Moments` for the expectation of Gaussian units."""
+
+
+class Unit(abc.ABC):
+    """A family of distributions. Subclass it, as a frozen dataclass, to add a kind of unit."""
+
+    @property
+    def event_shape(self) -> tuple[int, ...]:
+        """The trailing axes that one unit's value takes."""
+        return ()
+
+    @property
+    def cardinality(self) -> int | None:
+        """How many states one unit has, if units can be enumerated one by one."""
+        return None
+
+    def statistics(self, value: Value) -> Statistics:
+        """The sufficient statistics of a value."""
+        return (jnp.asarray(value, float),)
+
+    def value(self, statistics: Statistics) -> Array:
+        """The value, or its mean, that has these statistics."""
+        return statistics[0]
+
+    def expectation(self, statistics: Statistics) -> Value:
+        """Expected statistics as a value that loses none of them."""
+        return self.value(statistics)
+
+    def neutral(self, shape: tuple[int, ...]) -> Statistics:
+        """The natural parameters of units that have no preference."""
+        return (jnp.zeros(shape + self.event_shape),)
+
+    def restrict(self, natural: Statistics, present: Array) -> Statistics:
+        """Makes the natural parameters of absent units harmless."""
+        del present
+        return natural
+
+    @abc.abstractmethod
+    def mean(self, natural: Statistics) -> Statistics:
+        """The expected statistics."""
+
+    @abc.abstractmethod
+    def sample(self, key: Array, natural: Statistics) -> Statistics:
+        """The statistics of one draw."""
+
+    @abc.abstractmethod
+    def log_normaliser(self, natural: Statistics) -> Array:
+        """The log of each unit's normalising constant."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Bernoulli(Unit):
+    """Binary units. Grey values in [0, 1] may be given as they are."""
+
+    @property
+    def cardinality(self) -> int:
+        return 2
+
+    def mean(self, natural: Statistics) -> Statistics:
+        return (_sigmoid(natural[0]),)
+
+    def sample(self, key: Array, natural: Statistics) -> Statistics:
+        return (_coin(key, natural[0]),)
+
+    def log_normaliser(self, natural: Statistics) -> Array:
+        return jax.nn.softplus(natural[0])
+
+
+@dataclasses.dataclass(frozen=True)
+class ContinuousBernoulli(Unit):
+    """Units that take any value in [0, 1], with density proportional to exp(natural * x).
+
+    The energy is that of Bernoulli units, but samples are grey as the data is. At zero input they are uniform noise.
+    """
+
+    def mean(self, natural: Statistics) -> Statistics:
+        return (jax.grad(lambda logit: self.log_normaliser((logit,)).sum())(natural[0]),)
+
+    def sample(self, key: Array, natural: Statistics) -> Statistics:
+        (logit,) = natural
+        rate = jnp.maximum(jnp.abs(logit), 1e-4)
+        distance = -jnp.log1p(_random.uniform(key, logit.shape) * jnp.expm1(-rate)) / rate
+        return (jnp.clip(jnp.where(logit > 0, 1 - distance, distance), 0, 1),)
+
+    def log_normaliser(self, natural: Statistics) -> Array:
+        (logit,) = natural
+        small = jnp.abs(logit) < 0.2  # The closed form cancels catastrophically near zero.
+        rate = jnp.where(small, 1, jnp.abs(logit))
+        closed = jax.nn.relu(logit) + jnp.log(-jnp.expm1(-rate) / rate)
+        return jnp.where(small, logit / 2 + logit**2 / 24 - logit**4 / 2880, closed)
+
+
+@dataclasses.dataclass(frozen=True)
+class Categorical(Unit):
+    """One-hot units with `states` states on the last axis, such as labels."""
+
+    states: int
+
+    @property
+    def event_shape(self) -> tuple[int, ...]:
+        return (self.states,)
+
+    @property
+    def cardinality(self) -> int:
+        return self.states
+
+    def mean(self, natural: Statistics) -> Statistics:
+        return (jax.nn.softmax(natural[0]),)
+
+    def sample(self, key: Array, natural: Statistics) -> Statistics:
+        gumbel = -jnp.log(-jnp.log(_random.uniform(key, natural[0].shape)))
+        return (jax.nn.one_hot(jnp.argmax(natural[0] + gumbel, -1), self.states),)
+
+    def log_normaliser(self, natural: Statistics) -> Array:
+        return jax.nn.logsumexp(natural[0], -1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Switch(Categorical):
+    """Categorical units that gate. Each state is a statistic of its own, which spares a short, slow last axis."""
+
+    states: int = 2
+
+    def statistics(self, value: Value) -> Statistics:
+        return tuple(jnp.unstack(jnp.asarray(value, float), axis=-1))
+
+    def value(self, statistics: Statistics) -> Array:
+        return jnp.stack(statistics, -1)
+
+    def neutral(self, shape: tuple[int, ...]) -> Statistics:
+        return (jnp.zeros(shape),) * self.states
+
+    def mean(self, natural: Statistics) -> Statistics:
+        if self.states == 2:
+            first = _sigmoid(natural[0] - natural[1])
+            return first, 1 - first
+        total = self.log_normaliser(natural)
+        return tuple(jnp.exp(logit - total) for logit in natural)
+
+    def sample(self, key: Array, natural: Statistics) -> Statistics:
+        if self.states == 2:
+            first = _coin(key, natural[0] - natural[1])
+            return first, 1 - first
+        draw = _random.uniform(key, natural[0].shape)
+        chosen = sum((draw > edge for edge in itertools.accumulate(self.mean(natural)[:-1])), jnp.zeros(draw.shape))
+        return tuple((chosen == state).astype(float) for state in range(self.states))
+
+    def log_normaliser(self, natural: Statistics) -> Array:
+        return functools.reduce(jnp.logaddexp, natural)
+
+
+@dataclasses.dataclass(frozen=True)
+class Gaussian(Unit):
+    """Real-valued units with statistics x and x^2. They need a `precision` term."""
+
+    def statistics(self, value: Value) -> Statistics:
+        if isinstance(value, Moments):
+            return jnp.asarray(value.mean, float), jnp.asarray(value.square, float)
+        return jnp.asarray(value, float), jnp.asarray(value, float) ** 2
+
+    def expectation(self, statistics: Statistics) -> Moments:
+        return Moments(*statistics)
+
+    def neutral(self, shape: tuple[int, ...]) -> Statistics:
+        return jnp.zeros(shape), jnp.full(shape, -0.5)
+
+    def restrict(self, natural: Statistics, present: Array) -> Statistics:
+        return natural[0], jnp.where(present, natural[1], -0.5)
+
+    def mean(self, natural: Statistics) -> Statistics:
+        mean, variance = self._mean_and_variance(natural)
+        return mean, mean**2 + variance
+
+    def sample(self, key: Array, natural: Statistics) -> Statistics:
+        mean, variance = self._mean_and_variance(natural)
+        return self.statistics(mean + jnp.sqrt(variance) * _random.normal(key, mean.shape))
+
+    def log_normaliser(self, natural: Statistics) -> Array:
+        mean, variance = self._mean_and_variance(natural)
+        return (mean * natural[0] + jnp.log(2 * math.pi * variance)) / 2
+
+    @staticmethod
+    def _mean_and_variance(natural: Statistics) -> tuple[Array, Array]:
+        variance = -0.5 / natural[1]
+        return natural[0] * variance, variance
+
+
+@dataclasses.dataclass(frozen=True)
+class Pooled(Unit):
+    """Binary maps [height, width, channels] in which at most one unit of each `size` x `size` pool is on.
+
+    This is probabilistic max-pooling. Pools at the right and bottom edges may be incomplete.
+    """
+
+    size: int
+
+    def restrict(self, natural: Statistics, present: Array) -> Statistics:
+        return (jnp.where(present, natural[0], -jnp.inf),)
+
+    def mean(self, natural: Statistics) -> Statistics:
+        pools = self._split(natural[0], -jnp.inf)
+        return (self._join(jnp.exp(pools - self._log_total(pools)), natural[0].shape),)
+
+    def sample(self, key: Array, natural: Statistics) -> Statistics:
+        pools = self._split(self.mean(natural)[0], 0)
+        draw = _random.uniform(key, pools.shape[1:])
+        passed = [draw < edge for edge in itertools.accumulate(jnp.unstack(pools))]
+        on = jnp.stack([passed[0], *(now & ~before for before, now in itertools.pairwise(passed))])
+        return (self._join(on.astype(float), natural[0].shape),)
+
+    def log_normaliser(self, natural: Statistics) -> Array:
+        # A pool's term sits at its first unit, so that the result has the map's shape as for any other unit.
+        pools = self._split(natural[0], -jnp.inf)
+        return self._join(jnp.zeros_like(pools).at[0].set(self._log_total(pools)), natural[0].shape)
+
+    def pool(self, value: Array) -> Array:
+        """The pooling layer: the probability that some unit of each pool is on."""
+        return self._split(value, 0).sum(0)
+
+    @staticmethod
+    def _log_total(pools: Array) -> Array:
+        top = jax.lax.stop_gradient(jnp.maximum(pools.max(0), 0))
+        return top + jnp.log(jnp.exp(-top) + jnp.exp(pools - top).sum(0))
+
+    def _split(self, maps: Array, fill: float) -> Array:
+        """[..., height, width, channels] to [place in the pool, ..., pool row, pool column, channels]."""
+        *batch, height, width, channels = maps.shape
+        margins = [(0, 0)] * len(batch) + [(0, -height % self.size), (0, -width % self.size), (0, 0)]
+        maps = jnp.pad(maps, margins, constant_values=fill)
+        rows, columns = maps.shape[-3] // self.size, maps.shape[-2] // self.size
+        pools = maps.reshape(*batch, rows, self.size, columns, self.size, channels)
+        return jnp.moveaxis(pools, (-4, -2), (0, 1)).reshape(self.size**2, *batch, rows, columns, channels)
+
+    def _join(self, pools: Array, shape: tuple[int, ...]) -> Array:
+        _, *batch, rows, columns, channels = pools.shape
+        maps = jnp.moveaxis(pools.reshape(self.size, self.size, *pools.shape[1:]), (0, 1), (-4, -2))
+        return maps.reshape(*batch, rows * self.size, columns * self.size, channels)[..., : shape[-3], : shape[-2], :]
+
+
+def _sigmoid(logit: Array) -> Array:
+    return jax.nn.sigmoid(logit)
+
+
+def _coin(key: Array, logit: Array) -> Array:
+    return (_random.uniform(key, logit.shape) < _sigmoid(logit)).astype(float)
