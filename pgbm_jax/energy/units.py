@@ -74,6 +74,14 @@ class Unit(abc.ABC):
     def log_normaliser(self, natural: Statistics) -> Array:
         """The log of each unit's normalising constant."""
 
+    def entropy(self, natural: Statistics) -> Array:
+        """Each unit's entropy."""
+        # Padded pools have a natural parameter of minus infinity and a mean of zero.
+        pairs = zip(natural, self.mean(natural), strict=True)
+        expected = sum((jnp.where(mean == 0, 0, part) * mean for part, mean in pairs), jnp.zeros(()))
+        total = self.log_normaliser(natural)
+        return total - expected.sum(tuple(range(total.ndim, expected.ndim)))
+
 
 @dataclasses.dataclass(frozen=True)
 class Bernoulli(Unit):

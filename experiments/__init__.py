@@ -1,0 +1,1 @@
+"""The commands of pgbm-jax. Each module has a `main` that reads flags, and a `run` that takes a config."""

@@ -1,0 +1,77 @@
+"""What a trained classifier looks like."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from matplotlib.figure import Figure
+
+from pgbm_jax import plots
+from pgbm_jax.classifiers.classifier import Classifier
+from pgbm_jax.energy import Evidence, Moments, conditional
+from pgbm_jax.inference import gibbs_mean, gibbs_sweep
+
+_FILTERS_SHOWN = 60
+_SAMPLING_SWEEPS, _INPAINTING_SWEEPS = 100, 30
+
+
+def filters(classifier: Classifier) -> Figure:
+    """The strongest filters of each component. A component without hidden units shows its bias."""
+    params = classifier.energy[1]
+    components = [part for name, part in sorted(params.items()) if name.startswith("component")] or [params]
+    groups = {}
+    for name, part in zip(_names(classifier), components, strict=True):
+        stack = np.asarray(part["weights"]).T if "weights" in part else np.asarray(part["visible_bias"])[None]
+        strongest = np.argsort(-stack.std(1))[:_FILTERS_SHOWN]
+        groups[name if "weights" in part else f"{name} (bias)"] = _shaped(classifier, stack[strongest])
+    return plots.filters(groups)
+
+
+def switches(classifier: Classifier, x: np.ndarray) -> Figure:
+    """Examples, their switch maps, and what the relevant component sees of them."""
+    shares, shown = _shaped(classifier, classifier.switches(x)), _shown(classifier, classifier._rows(x))
+    return plots.image_rows({"input": shown, "switches": shares, "gated input": shares * shown})
+
+
+def samples(key: jax.Array, classifier: Classifier, x: np.ndarray) -> Figure:
+    """Gibbs chains started at examples, and the input that each component expects where they end."""
+    model, params = classifier.energy
+
+    @jax.jit
+    def draw(params: Any, rows: np.ndarray) -> list[Any]:
+        state = gibbs_sweep(key, model, params, {"v": rows}, sweeps=_SAMPLING_SWEEPS)
+        states = [{**state, "z": 0 * state["z"] + z} for z in np.eye(state["z"].shape[-1])] if "z" in state else [state]
+        return [rows, state["v"], *(conditional(model, params, one, "v") for one in states)]
+
+    names = ["start", "sample", *(f"mean, {name}" for name in _names(classifier))]
+    rows = {name: _shown(classifier, row) for name, row in zip(names, draw(params, classifier._rows(x)), strict=True)}
+    return plots.image_rows(rows, f"After {_SAMPLING_SWEEPS} Gibbs sweeps")
+
+
+def inpainting(key: jax.Array, classifier: Classifier, x: np.ndarray) -> Figure:
+    """Examples with a band hidden, and the model's expectation of it."""
+    (model, params), rows = classifier.energy, classifier._rows(x)
+    known = np.broadcast_to(np.abs(np.linspace(-1, 1, rows.shape[1], endpoint=False)) > 2 / 7, rows.shape)
+    given = Evidence({"v": rows}, {"v": known})
+    filled = jax.jit(lambda params: gibbs_mean(key, model, params, given, sweeps=_INPAINTING_SWEEPS)["v"])(params)
+    parts = {"input": rows, "band hidden": rows * known, "inpainted": filled}
+    return plots.image_rows({name: _shown(classifier, part) for name, part in parts.items()})
+
+
+def _names(classifier: Classifier) -> list[str]:
+    count = len(classifier.settings.hidden)
+    if not classifier.is_gated:
+        return ["hidden units"]
+    if classifier.settings.model == "imrbm" or count > 2:
+        return [f"component {at}" for at in range(count)]
+    return ["relevant", "irrelevant"]
+
+
+def _shown(classifier: Classifier, rows: Any) -> np.ndarray:
+    """Standardised values are drawn from -3 to 3."""
+    rows = np.asarray(rows.mean if isinstance(rows, Moments) else rows)
+    return _shaped(classifier, 0.5 + rows / 6 if "scaling" in classifier.params else rows)
+
+
+def _shaped(classifier: Classifier, rows: np.ndarray) -> np.ndarray:
+    return rows.reshape(-1, *classifier.input_shape)

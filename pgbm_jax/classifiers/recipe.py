@@ -1,0 +1,197 @@
+"""Training a classifier: an RBM, then the model's own energy, then an SVM or a deep stack on its features."""
+
+import dataclasses
+import hashlib
+import math
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from pgbm_jax import _settings, learning, limits, models
+from pgbm_jax.classifiers import energies, optimisers
+from pgbm_jax.classifiers.classifier import Classifier, _stack
+from pgbm_jax.classifiers.settings import Settings
+from pgbm_jax.data import UNLABELLED, Part
+from pgbm_jax.energy import Evidence, Term
+from pgbm_jax.energy.terms import Params
+from pgbm_jax.evaluation import error_percent, fit_linear_svm, rank_features
+from pgbm_jax.hardware import product_dtype
+from pgbm_jax.inference import map_rows
+from pgbm_jax.networks import CrossEntropy, network_params
+
+_SELECTED_SHARES = (0.25, 0.5, 0.75)
+_USES_UNLABELLED_ROWS = ("imrbm", "discrbm", "pgbm", "semi-supervised-pgbm", "pgbm-dn1")
+
+
+def fit_classifier(
+    settings: Settings, train: Part, valid: Part, classes: np.ndarray, stages: learning.Stages | None = None
+) -> Classifier:
+    """Trains a classifier. Labels are positions in `classes`, or -1 for none. `valid` only chooses among fits."""
+    check_settings(settings, math.prod(train.x.shape[1:]))
+    run = _Run(_unfitted(settings, train.x, classes), train, valid, stages or learning.Stages())
+    params = run.pretrain()
+    if settings.model not in energies.RBMS:
+        params = run.train(run.warm_start(params))
+    return run.read_out(params)
+
+
+def check_settings(settings: Settings, inputs: int) -> None:
+    """Refuses settings that cannot train on this many inputs."""
+    _settings.check(settings)
+    stack = (settings.hidden or (0,))[:1] + settings.stack.hidden
+    limits._check_parameters(inputs * settings.pretrain_hidden + sum(map(math.prod, zip(stack, stack[1:], strict=False))))
+    if settings.model in energies.RBMS:
+        return
+    if (settings.pretraining.visible == "gaussian") != (settings.training.visible == "gaussian"):
+        raise ValueError("visible and pretrain_visible must both be gaussian, or neither.")
+    if energies.is_gated(settings):
+        needing_units = settings.hidden if settings.model == "imrbm" else settings.hidden[:1]
+        if len(settings.hidden) < 2 or not all(needing_units):
+            raise ValueError(f"hidden needs two or more components, and units in them, not {settings.hidden}.")
+        if sum(settings.hidden) > settings.pretrain_hidden:
+            raise ValueError(f"hidden adds up to {sum(settings.hidden)}, more than pretrain_hidden has to hand over.")
+
+
+def _unfitted(settings: Settings, x: np.ndarray, classes: np.ndarray) -> Classifier:
+    params = {}
+    if settings.pretraining.visible == "gaussian":
+        rows = x.reshape(len(x), -1)
+        size = np.maximum(np.abs(rows).max(0).astype(float), np.finfo(float).tiny)  # Squares of huge values overflow.
+        deviation = np.where(np.ptp(rows / size, axis=0) > 0, (rows / size).std(0) * size, 1)
+        params["scaling"] = {"mean": (rows / size).mean(0) * size, "deviation": deviation}
+    return Classifier(settings, x.shape[1:], classes, params)
+
+
+class _Run:
+    """The steps of the recipe, on one data set."""
+
+    def __init__(self, unfitted: Classifier, train: Part, valid: Part, stages: learning.Stages):
+        self._unfitted, self._settings, self._valid, self._stages = unfitted, unfitted.settings, valid, stages
+        as_it_is = isinstance(train.x, np.memmap) and train.x.dtype == np.float32 and not unfitted.params
+        self._rows = train.x.reshape(len(train.x), -1) if as_it_is else unfitted._rows(train.x)
+        self._labels, self._labelled = train.y, train.y != UNLABELLED
+        self._labelled_part = train if self._labelled.all() else Part(train.x[self._labelled], train.y[self._labelled])
+        self._inputs, self._classes = self._rows.shape[1], len(unfitted.classes)
+        self._dtype = product_dtype(self._settings.precision)
+        self._keys = jax.random.split(jax.random.key(self._settings.seed), 5)
+
+    def pretrain(self, params: Params = None) -> Params:
+        settings, training = self._settings, self._settings.pretraining
+        model = energies.pretraining_energy(settings, self._inputs, self._dtype)
+        recipe = (settings.seed, settings.precision, settings.pretrain_hidden, training)
+        return learning.train(
+            self._keys[0],
+            optimisers.contrastive(training, model, learning.MeanField()),
+            optimisers.optimiser(training, model, len(self._rows), "h"),
+            params or model.init(self._keys[1]),
+            {"v": self._rows},
+            epochs=training.epochs,
+            batch_size=training.batch_size,
+            monitor=self._stages.monitor("rbm", training.epochs, recipe),
+        )
+
+    def warm_start(self, rbm_params: Params) -> Params:
+        settings = self._settings
+        params = energies.full_energy(settings, self._inputs, self._classes).init(self._keys[2])
+        if settings.model == "discrbm":
+            return {**params, "features": rbm_params}
+        as_rbm = dataclasses.replace(settings, model="rbm", feature_temperature=1.0)
+        activations = map_rows(lambda rows: energies.features(as_rbm, rbm_params, rows), self._rows)
+        ranking = rank_features(activations[self._labelled], self._labelled_part.y)
+        if settings.model == "imrbm":  # Each component has to explain whole inputs, so each gets good units.
+            ranking = np.concatenate([ranking[::2], ranking[1::2][::-1]])
+        split = models.split_rbm(rbm_params, ranking, energies.feature_params(settings, params))
+        if settings.training.zero_mean:
+            # The bias takes over what the filters' means gave to an input of average brightness.
+            relevant = split["component0"]
+            relevant["hidden_bias"] += float(self._rows.mean(dtype=float)) * relevant["weights"].sum(0)
+            relevant["weights"] -= relevant["weights"].mean(0)
+        return {**params, "features": split} if settings.model in energies.WITH_LABEL else split
+
+    def train(self, params: Params) -> Params:
+        settings, training = self._settings, self._settings.training
+        model, data = energies.full_energy(settings, self._inputs, self._classes, self._dtype), self._evidence()
+        recipe = (settings, hashlib.sha256(self._labels.tobytes()).hexdigest())
+        return learning.train(
+            self._keys[3],
+            self._objective(model),
+            optimisers.optimiser(training, model, len(data.values["v"]), "h0" if energies.is_gated(settings) else "h"),
+            params,
+            data,
+            epochs=training.epochs,
+            batch_size=training.batch_size,
+            monitor=self._stages.monitor(settings.model.removesuffix("-dn1"), training.epochs, recipe),
+            validate=self._valid_error if settings.validate_every else None,
+            validate_every=settings.validate_every or 1,
+        )
+
+    def read_out(self, params: Params) -> Classifier:
+        classifier = self._with(self._unfitted, energy=params)
+        if self._settings.model == "pgbm-dn1":
+            return self._with(classifier, stack=self._train_stack(classifier))
+        return classifier if self._settings.model == "discrbm" else self._with(classifier, svm=self._svm(classifier))
+
+    def _evidence(self) -> Evidence:
+        model = self._settings.model
+        if model not in energies.WITH_LABEL:
+            return Evidence({"v": self._rows})
+        labels = (self._labels[:, None] == np.arange(self._classes)).astype(np.float32)
+        if self._labelled.all():
+            return Evidence({"v": self._rows, "y": labels})
+        if model in _USES_UNLABELLED_ROWS:
+            return Evidence({"v": self._rows, "y": labels}, known={"y": self._labelled})
+        return Evidence({"v": self._rows[self._labelled], "y": labels[self._labelled]})
+
+    def _objective(self, model: Term) -> learning.Objective:
+        settings = self._settings
+        if settings.model == "imrbm":
+            posterior = learning.MixturePosterior("z", settings.mixture_temperature)
+            return optimisers.contrastive(settings.training, model, posterior)
+        gated = energies.is_gated(settings)
+        inference = learning.MeanField(settings.sweeps, energies.first_switches(settings) if gated else None)
+        generative = optimisers.contrastive(settings.training, model, inference, settings.unlabelled_weight)
+        if settings.model not in energies.WITH_LABEL:
+            return generative
+        on_labels = learning.Discriminative(model, "y", *((inference, settings.hidden_dropout) if gated else ()))
+        return learning.combine((settings.generative_weight, generative), (settings.discriminative_weight, on_labels))
+
+    def _svm(self, classifier: Classifier) -> Params:
+        (x, y), valid = self._labelled_part, self._valid
+        features, valid_features = classifier.features(x), classifier.features(valid.x)
+        choices: list[Any] = [slice(None)]
+        if self._settings.model == "rbm-fs":
+            ranking = rank_features(features, y)
+            choices = [ranking[: math.ceil(share * len(ranking))] for share in _SELECTED_SHARES]
+        fits = [(fit_linear_svm(features[:, kept], y, valid_features[:, kept], valid.y), kept) for kept in choices]
+        svm, kept = min(fits, key=lambda fit: fit[0].valid_error)
+        # A class without a labelled row can never be predicted.
+        weights, bias = np.zeros((features.shape[1], self._classes), np.float32), np.full(self._classes, -1e4, np.float32)
+        weights[kept, : len(svm.bias)], bias[: len(svm.bias)] = svm.weights, svm.bias
+        return {"weights": weights, "bias": bias}
+
+    def _train_stack(self, classifier: Classifier) -> Params:
+        stack, features = self._settings.stack, classifier.features(self._labelled_part.x)
+        network = _stack(self._settings, features.shape[1], self._classes, self._dtype)
+        rate = optax.cosine_decay_schedule(stack.learning_rate, stack.epochs * math.ceil(len(features) / stack.batch_size))
+        return learning.train(
+            self._keys[4],
+            CrossEntropy(network, stack.smoothing),
+            optax.adamw(rate, weight_decay=stack.weight_decay),
+            network_params(network),
+            (features, self._labelled_part.y),
+            epochs=stack.epochs,
+            batch_size=stack.batch_size,
+            monitor=self._stages.monitor("stack", stack.epochs),
+        )
+
+    def _valid_error(self, params: Params) -> float:
+        classifier = self._with(self._unfitted, energy=params)
+        if self._settings.model != "discrbm":
+            classifier = self._with(classifier, svm=self._svm(classifier))
+        return error_percent(classifier.predict_proba(self._valid.x).argmax(1), self._valid.y)
+
+    @staticmethod
+    def _with(classifier: Classifier, **params: Params) -> Classifier:
+        return dataclasses.replace(classifier, params={**classifier.params, **params})

@@ -1,0 +1,33 @@
+"""What is known about a model's blocks."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from jax import Array
+
+from pgbm_jax.energy.units import Value
+
+
+class Evidence(NamedTuple):
+    """Observed values, for when some are missing or padded. Otherwise a plain mapping of values will do.
+
+    Attributes:
+        values: The values of the observed blocks, with any leading batch axes.
+        known: For a block in `values`, which of its units are observed; the others are inferred. A mask lines up with
+            the leading axes, so one of shape [batch] marks whole examples, such as those that have a label.
+        present: Which positions of the maps exist, with shape [batch, height, width]. The others are padding, and
+            count neither as observed nor as unknown.
+    """
+
+    values: Mapping[str, Value]
+    known: Mapping[str, Array] | None = None
+    present: Array | None = None
+
+
+Given = Evidence | Mapping[str, Value]
+"""Evidence, or just its values."""
+
+
+def as_evidence(given: Given | None) -> Evidence:
+    """Evidence from any form that functions accept."""
+    return given if isinstance(given, Evidence) else Evidence(given or {})

@@ -1,0 +1,82 @@
+"""A linear SVM for dense features.
+
+It minimises the objective of scikit-learn's LinearSVC, squared hinge and one against the rest, on centred features.
+SciPy's L-BFGS does so for all classes at once in whitened coordinates, which takes seconds in place of minutes.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, special
+
+_COSTS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
+_MAX_ITERATIONS = 100
+_PATIENCE = 2
+
+
+class LinearSVM(NamedTuple):
+    """Class scores are `features @ weights + bias`, scaled so that their softmax fits the validation labels."""
+
+    weights: np.ndarray
+    bias: np.ndarray
+    cost: float
+    valid_error: float
+
+
+def fit_linear_svm(
+    features: np.ndarray,
+    labels: np.ndarray,
+    valid_features: np.ndarray,
+    valid_labels: np.ndarray,
+    costs: Sequence[float] = _COSTS,
+) -> LinearSVM:
+    """Fits an SVM to labels 0, 1, ..., for rising costs C, and keeps the one of least validation error."""
+    fitted: list[LinearSVM] = []
+    for cost, weights, bias in _path(np.asarray(features, np.float32), labels, sorted(costs)):
+        error = error_percent((valid_features @ weights + bias).argmax(1), valid_labels)
+        fitted.append(LinearSVM(weights, bias, cost, error))
+        best = min(fitted, key=lambda svm: svm.valid_error)
+        if len(fitted) > _PATIENCE and all(svm.valid_error > best.valid_error for svm in fitted[-_PATIENCE:]):
+            break
+    scale = _calibration(valid_features @ best.weights + best.bias, valid_labels)
+    return best._replace(weights=scale * best.weights, bias=scale * best.bias)
+
+
+def error_percent(predicted: np.ndarray, labels: np.ndarray) -> float:
+    """The share of wrong predictions, in percent."""
+    return 100 * float(np.mean(predicted != labels))
+
+
+def _path(features: np.ndarray, labels: np.ndarray, costs: Sequence[float]) -> Iterator[tuple[float, np.ndarray, np.ndarray]]:
+    """The weights and biases for each cost, each solved from the one before."""
+    mean = features.mean(0)
+    design = np.column_stack([features - mean, np.ones(len(features), np.float32)])
+    signs = np.where(labels[:, None] == np.arange(labels.max() + 1), np.float32(1), np.float32(-1))
+    variances, axes = np.linalg.eigh(design.T @ design)
+    design = design @ axes
+    solution = np.zeros((len(axes), signs.shape[1]), np.float32)
+    for cost in costs:
+        solution = _solve(design, signs, cost, solution, 1 / np.sqrt(1 + cost * variances.clip(0)[:, None] / 2))
+        weights = axes @ solution
+        yield cost, weights[:-1], weights[-1] - mean @ weights[:-1]
+
+
+def _solve(design: np.ndarray, signs: np.ndarray, cost: float, start: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = flat.reshape(start.shape).astype(np.float32) * scale
+        slack = np.maximum(1 - signs * (design @ weights), 0)
+        gradient = weights - 2 * cost * ((signs * slack).T @ design).T
+        value = (weights**2).sum(dtype=float) / 2 + cost * (slack**2).sum(dtype=float)
+        return value, (gradient * scale).ravel().astype(float)
+
+    options = {"maxiter": _MAX_ITERATIONS, "ftol": 1e-5}
+    found = optimize.minimize(objective, (start / scale).ravel(), jac=True, method="L-BFGS-B", options=options)
+    return found.x.reshape(start.shape).astype(np.float32) * scale
+
+
+def _calibration(scores: np.ndarray, labels: np.ndarray) -> np.float32:
+    def loss(scale: float) -> float:
+        return -special.log_softmax(scale * scores, 1)[labels[:, None] == np.arange(scores.shape[1])].sum()
+
+    return np.float32(optimize.minimize_scalar(loss, bounds=(0.1, 10)).x)

@@ -1,0 +1,85 @@
+"""Gets an epoch's batches to the devices, a chunk of steps at a time."""
+
+import concurrent.futures
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+_MAX_CHUNK_STEPS = 200
+_MAX_CHUNK_BYTES = 2**25
+
+
+class Chunk(NamedTuple):
+    """The batches of some steps. Arrays have one shape for the whole run, and only the first `steps` rows count."""
+
+    data: Any
+    indices: Array
+    weights: Array
+    first_step: np.int32
+    steps: np.int32
+
+
+class Feed:
+    """Holds the data on the devices, or streams it when some array is memory-mapped."""
+
+    def __init__(self, data: Any, batch_size: int, devices: Sequence[jax.Device]):
+        arrays = jax.tree.leaves(data)
+        lengths = {len(array) for array in arrays}
+        if len(lengths) != 1 or 0 in lengths:
+            raise ValueError(f"The data needs arrays of one length, above 0, and has lengths {sorted(lengths)}.")
+        if batch_size < 1:
+            raise ValueError(f"The batch size must be positive, not {batch_size}.")
+        self.count = lengths.pop()
+        self.batch_size = min(batch_size, self.count)
+        self.steps = math.ceil(self.count / self.batch_size)
+        batch_bytes = self.batch_size * sum(array.nbytes for array in arrays) // self.count
+        self._chunk_steps = max(1, min(self.steps, _MAX_CHUNK_STEPS, _MAX_CHUNK_BYTES // batch_bytes))
+        self._mesh = Mesh(np.array(devices), ("batch",))
+        self.replicated = NamedSharding(self._mesh, PartitionSpec())
+        self._streamed = any(isinstance(array, np.memmap) for array in arrays)
+        self._data = data if self._streamed else self.replicate(data)
+
+    def replicate(self, tree: Any) -> Any:
+        """Copies arrays, which every process holds, to every device."""
+
+        def place(array: Any) -> Array:
+            local = np.asarray(array)
+            return jax.make_array_from_callback(local.shape, self.replicated, lambda _: local)
+
+        return jax.tree.map(place, tree)
+
+    def epoch(self, order: np.ndarray) -> Iterator[Chunk]:
+        """The chunks that visit the rows in this order. The next one is read while the last is in use."""
+        first_steps = range(0, self.steps, self._chunk_steps)
+        with concurrent.futures.ThreadPoolExecutor(1) as reader:
+            pending = reader.submit(self.chunk, order, 0)
+            for first_step in first_steps[1:]:
+                ready, pending = pending.result(), reader.submit(self.chunk, order, first_step)
+                yield ready
+            yield pending.result()
+
+    def chunk(self, order: np.ndarray, first_step: int) -> Chunk:
+        places = first_step * self.batch_size + np.arange(self._chunk_steps * self.batch_size)
+        places = places.reshape(self._chunk_steps, self.batch_size)
+        indices = order[places % self.count].astype(np.int32)
+        data = jax.tree.map(lambda array: self._read(array, indices), self._data) if self._streamed else self._data
+        steps = min(self._chunk_steps, self.steps - first_step)
+        return Chunk(data, *self.replicate((indices, places < self.count)), np.int32(first_step), np.int32(steps))
+
+    def batch(self, chunk: Chunk, step: Array | int) -> tuple[Any, Array]:
+        """Under jit: one step's rows, split over the devices, and their weights."""
+        rows = jax.tree.map(lambda array: array[step if self._streamed else chunk.indices[step]], chunk.data)
+        split = NamedSharding(self._mesh, PartitionSpec("batch"))
+        return jax.lax.with_sharding_constraint((rows, chunk.weights[step].astype(float)), split)
+
+    def _read(self, array: np.ndarray, indices: np.ndarray) -> Array:
+        """Each process reads only the rows of its own devices, where the batch divides among them."""
+        divides = self.batch_size % self._mesh.size == 0
+        sharding = NamedSharding(self._mesh, PartitionSpec(None, "batch" if divides else None))
+        shape = indices.shape + array.shape[1:]
+        return jax.make_array_from_callback(shape, sharding, lambda part: np.asarray(array[indices[(part or ())[:2]]]))

@@ -1,0 +1,56 @@
+"""The loss on labels."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pgbm_jax.energy import _random
+from pgbm_jax.energy._conditioned import Conditioned
+from pgbm_jax.energy.evidence import Evidence, Given, as_evidence
+from pgbm_jax.energy.terms import Params, Term
+from pgbm_jax.inference.exact import log_posterior
+from pgbm_jax.learning.objective import Loss, Objective, _shares
+from pgbm_jax.learning.phases import MeanField
+
+
+@dataclasses.dataclass(frozen=True)
+class Discriminative(Objective):
+    """-log P(label | the other evidence), averaged over the rows whose label is known.
+
+    Without `inference` the probability is exact, as it can be for an RBM. With it, the other blocks are inferred with
+    the label's terms off, a share `dropout` of their units is silenced, and the gradient flows through the sweeps.
+    """
+
+    model: Term
+    label: str = "y"
+    inference: MeanField | None = None
+    dropout: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.dropout < 1 or (self.dropout and self.inference is None):
+            raise ValueError(f"A dropout of {self.dropout} must lie in [0, 1), and needs mean-field inference.")
+
+    def loss(self, key: Array, params: Params, carry: Any, batch: Given, weights: Array) -> Loss:
+        evidence = as_evidence(batch)
+        values, known = dict(evidence.values), dict(evidence.known or {})
+        labels, shares = values.pop(self.label), _shares(weights * known.pop(self.label, 1))
+        rest = Evidence(values, known, evidence.present)
+        if self.inference is None:
+            log_probabilities = log_posterior(self.model, params, rest, self.label)
+        else:
+            log_probabilities = self._approximate(key, params, rest, self.inference)
+        value = -shares @ (labels * log_probabilities).sum(-1)
+        return Loss(value, carry, {"label_loss": value})
+
+    def _approximate(self, key: Array, params: Params, rest: Evidence, inference: MeanField) -> Array:
+        silent = {**rest.values, self.label: jnp.zeros(self.model.block(self.label).fixed_shape)}
+        conditioned = Conditioned(self.model, params, rest._replace(values=silent))
+        state = dict(inference._infer(key, conditioned)[0])
+        for at, name in enumerate(conditioned.free if self.dropout else ()):
+            kept = _random.uniform(jax.random.fold_in(key, at), state[name][0].shape) > self.dropout
+            state[name] = tuple(part * kept / (1 - self.dropout) for part in state[name])
+        natural = conditioned.naturals(state, [self.label])[self.label]
+        return jax.nn.log_softmax(conditioned.blocks[self.label].unit.value(natural))

@@ -1,0 +1,25 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+ROOT = Path(__file__).parent
+COMMANDS = ("benchmark", "digits", "download", "predict", "report", "study")
+
+setup(
+    name="pgbm-jax",
+    version=re.findall(r'__version__ = "(.*)"', (ROOT / "pgbm_jax/__init__.py").read_text(encoding="utf-8"))[0],
+    description="Point-wise gated Boltzmann machines, and other composable energies, in JAX",
+    long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    python_requires=">=3.11.4",
+    # The commands install under a name of their own, since "experiments" would clash with other projects.
+    packages=[*find_packages(include=["pgbm_jax*"]), "pgbm_experiments"],
+    package_dir={"pgbm_experiments": "experiments"},
+    package_data={"pgbm_jax": ["py.typed"], "pgbm_experiments": ["presets/*.flags", "presets/*/*.flags"]},
+    include_package_data=False,
+    install_requires=(ROOT / "requirements.txt").read_text(encoding="utf-8").splitlines(),
+    extras_require={"dev": ["ipykernel", "mypy", "nbclient", "pytest-xdist", "ruff"]},
+    entry_points={"console_scripts": [f"pgbm-{name} = pgbm_experiments.{name}:main" for name in COMMANDS]},
+)
