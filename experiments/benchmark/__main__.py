@@ -1,0 +1,3 @@
+from pgbm_experiments.benchmark import main
+
+main()

@@ -1,0 +1,169 @@
+"""The work that is timed. Each workload is a generator that does one round of its work for each `next`."""
+
+import dataclasses
+import functools
+import queue
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from sklearn.neural_network import BernoulliRBM
+
+from pgbm_experiments.benchmark import baselines
+from pgbm_jax import learning, models
+from pgbm_jax.energy import Term
+from pgbm_jax.energy.terms import Params
+from pgbm_jax.inference import gibbs_sweep, random_state
+
+Workload = Iterator[object]
+SWEEPS, CLASSES, RATE = 5, 10, 0.01
+
+
+@dataclasses.dataclass(frozen=True)
+class Sizes:
+    """`rows` make one round of training, and `repeats` one round of sweeps or products."""
+
+    inputs: int = 784
+    hidden: int = 500
+    batch: int = 200
+    rows: int = 4000
+    repeats: int = 100
+
+    @property
+    def product_flops(self) -> int:
+        return 2 * self.batch * self.inputs * self.hidden
+
+
+def products_in_update() -> int:
+    """Two phases of mean-field at four a sweep, two for the inputs' conditional, and four for the gradient."""
+    return 2 * 4 * SWEEPS + 2 + 4
+
+
+def pgbm(sizes: Sizes, dtype: str = "float32") -> tuple[Term, Params]:
+    model = models.supervised_pgbm(sizes.inputs, (sizes.hidden,) * 2, CLASSES, dtype=dtype)
+    return model, model.init(jax.random.key(0))
+
+
+def pgbm_objective(model: Term) -> learning.Objective:
+    negative, sparsity = learning.ContrastiveDivergence(mean_of=("v",)), learning.Sparsity(("h0", "h1"), 0.15)
+    return learning.Contrastive(model, learning.MeanField(SWEEPS), negative, sparsity)
+
+
+def examples(sizes: Sizes) -> dict[str, np.ndarray]:
+    rng = np.random.default_rng(0)
+    labels = np.eye(CLASSES, dtype=np.float32)[rng.integers(CLASSES, size=sizes.rows)]
+    return {"v": rng.random((sizes.rows, sizes.inputs), np.float32), "y": labels}
+
+
+def pgbm_epochs(sizes: Sizes, dtype: str = "float32") -> Workload:
+    model, params = pgbm(sizes, dtype)
+    optimiser = optax.chain(learning.weight_decay(model, 1e-3), optax.sgd(RATE, 0.9))
+    return _epochs(pgbm_objective(model), optimiser, params, examples(sizes), sizes)
+
+
+def rbm_epochs(sizes: Sizes) -> Workload:
+    model = models.rbm(sizes.inputs, 2 * sizes.hidden)
+    objective = learning.Contrastive(model, negative=learning.PersistentChains())
+    return _epochs(objective, optax.sgd(RATE), model.init(jax.random.key(0)), {"v": examples(sizes)["v"]}, sizes)
+
+
+def sklearn_epochs(sizes: Sizes, epochs: int) -> Workload:
+    """Each round is one `fit` of several epochs, so that its set-up counts for little."""
+    x = examples(sizes)["v"]
+    while True:
+        yield BernoulliRBM(2 * sizes.hidden, learning_rate=RATE, batch_size=sizes.batch, n_iter=epochs).fit(x)
+
+
+def library_sweeps(sizes: Sizes) -> Workload:
+    model, params = pgbm(sizes)
+    sweep = jax.jit(lambda key, params, state: gibbs_sweep(key, model, params, state, sweeps=sizes.repeats))
+    key, state = jax.random.key(0), random_state(jax.random.key(1), model, (sizes.batch,))
+    while True:
+        yield jax.block_until_ready(sweep(key, params, state))
+
+
+def numpy_weights(params: Params) -> baselines.Weights:
+    params = jax.tree.map(np.asarray, params)
+    first, second = params["features"]["component0"], params["features"]["component1"]
+    filters, hidden, visible = ((first[name], second[name]) for name in ("weights", "hidden_bias", "visible_bias"))
+    return baselines.Weights(filters, hidden, visible, params["label"]["weights"], params["label"]["bias"])
+
+
+def numpy_sweeps(sizes: Sizes) -> Workload:
+    weights, rng, data = numpy_weights(pgbm(sizes)[1]), np.random.default_rng(0), examples(sizes)
+    v = data["v"][: sizes.batch].round()
+    chains = baselines.Chains(v, np.ones_like(v), data["y"][: sizes.batch])
+    while True:
+        for _ in range(sizes.repeats):
+            chains = baselines.gibbs_sweep(rng, weights, chains)
+        yield chains
+
+
+def numpy_products(sizes: Sizes) -> Workload:
+    v, weights, h = _operands(sizes)
+    up, down = np.empty_like(h), np.empty_like(v)
+    while True:
+        for _ in range(sizes.repeats // 2):
+            np.matmul(v, weights, out=up)
+            np.matmul(h, weights.T, out=down)
+        yield up
+
+
+def jax_products(sizes: Sizes) -> Workload:
+    """Each product reads the one before, so that none is compiled away."""
+
+    @jax.jit
+    def chain(v: jax.Array, weights: jax.Array) -> jax.Array:
+        return jax.lax.fori_loop(0, sizes.repeats // 2, lambda _, v: jnp.einsum("bk,dk->bd", v @ weights, weights), v)
+
+    v, weights, _ = map(jnp.asarray, _operands(sizes))
+    while True:
+        yield chain(v, weights).block_until_ready()
+
+
+def _operands(sizes: Sizes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The weights are orthonormal, so that repeated products neither overflow nor underflow."""
+    rng = np.random.default_rng(0)
+    left, _, right = np.linalg.svd(rng.normal(size=(sizes.inputs, sizes.hidden)), full_matrices=False)
+    v, weights = rng.random((sizes.batch, sizes.inputs), np.float32), (left @ right).astype(np.float32)
+    return v, weights, v @ weights
+
+
+class _Stepper(learning.Monitor):
+    """Holds the library's own loop between epochs, so that rounds of other work can come between them."""
+
+    def __init__(self) -> None:
+        self.go_on: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self.ended: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+
+    def epoch_ended(self, state: learning.TrainState, metrics: dict[str, float]) -> None:
+        self.ended.put(None)
+        if not self.go_on.get():
+            raise GeneratorExit
+
+    def run(self, train: Callable[..., Any]) -> None:
+        try:
+            train(monitor=self)
+        except BaseException as error:
+            self.ended.put(error)
+
+
+def _epochs(objective: learning.Objective, optimiser: Any, params: Params, data: Any, sizes: Sizes) -> Workload:
+    train = functools.partial(
+        learning.train, jax.random.key(0), objective, optimiser, params, data, epochs=10**6, batch_size=sizes.batch
+    )
+    stepper = _Stepper()
+    thread = threading.Thread(target=stepper.run, args=(train,), daemon=True)
+    thread.start()
+    try:
+        while (error := stepper.ended.get()) is None:
+            yield None
+            stepper.go_on.put(True)
+        raise error
+    finally:
+        stepper.go_on.put(False)
+        thread.join()
