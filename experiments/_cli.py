@@ -107,7 +107,9 @@ def main(
     """Runs `action(given flags, *arguments)`. Bad input ends in a message, and never in a traceback."""
     define_flags(defaults, flags.FLAGS)
     if workdir:
-        flags.DEFINE_string("workdir", "", "The folder of the run. A run that is there resumes.", module_name=sys.argv[0])
+        flags.DEFINE_string(
+            "workdir", "", "The folder of the run. A run that is there resumes.", module_name=sys.argv[0]
+        )
     sys.modules["__main__"].__doc__ = usage
 
     def guarded(argv: list[str]) -> None:

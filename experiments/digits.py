@@ -78,7 +78,12 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
     whole = load_dataset(config.dataset, data_dir=config.data_dir, seed=config.data_seed, bounded=bounded)
     data = whole.keeping_labels(config.labels, settings.seed) if config.labels else whole
     check_settings(settings, data.train.x[0].size)
-    identity = {"command": "pgbm-digits", "data": whole.digest(), "labels": config.labels, **_settings.flatten(settings)}
+    identity = {
+        "command": "pgbm-digits",
+        "data": whole.digest(),
+        "labels": config.labels,
+        **_settings.flatten(settings),
+    }
     with config.launch.workdir(workdir, identity) as folder:
         sizes = f"{len(data.train.x):,} training, {len(data.valid.x):,} validation and {len(data.test.x):,} test rows"
         log.info("Data: %s; %s.%s", data.source, sizes, "".join(f"\n{note}" for note in data.notes))
@@ -157,7 +162,9 @@ def _summarise(results: Mapping[str, Any], path: Path) -> None:
     print(f"{results['model']} on {results['data_source']}")
     print(f"Validation error {results['valid_error']:.2f}%, test error {results['test_error']:.2f}%")
     if "switch_auc" in results:
-        print(f"Ink against clutter: AUC {results['switch_auc']:.3f} by the switches, {results['blur_auc']:.3f} by a blur")
+        print(
+            f"Ink against clutter: AUC {results['switch_auc']:.3f} by the switches, {results['blur_auc']:.3f} by a blur"
+        )
     print(f"Trained in {results['train_seconds']:.0f} s. Results and figures are in {path}")
 
 

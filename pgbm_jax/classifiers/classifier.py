@@ -95,7 +95,9 @@ class Classifier:
         x = np.asanyarray(x)
         bare, wanted = (tuple(size for size in shape if size != 1) for shape in (x.shape[1:], self.input_shape))
         if x.ndim < 2 or math.prod(bare) != math.prod(wanted) or (min(len(bare), len(wanted)) > 1 and bare != wanted):
-            raise ValueError(f"The model takes examples of shape {self.input_shape}, and the input has shape {x.shape}.")
+            raise ValueError(
+                f"The model takes examples of shape {self.input_shape}, and the input has shape {x.shape}."
+            )
         return map_rows(lambda chunk: function(self._rows(chunk)), x)
 
     def _rows(self, x: np.ndarray) -> np.ndarray:
@@ -114,7 +116,9 @@ def load_classifier(workdir: os.PathLike[str] | str) -> Classifier:
     if metadata["kind"] != "classifier":
         raise ValueError(f"{workdir} holds a {metadata['kind']}, not a classifier.")
     settings = _settings.updated(Settings(), metadata["settings"])
-    return Classifier(settings, tuple(metadata["input_shape"]), np.array(metadata["classes"]), params, metadata["resizes"])
+    return Classifier(
+        settings, tuple(metadata["input_shape"]), np.array(metadata["classes"]), params, metadata["resizes"]
+    )
 
 
 def _stack(settings: Settings, inputs: int, classes: int, dtype: str = "float32") -> DeepStack:

@@ -41,7 +41,9 @@ def check_settings(settings: Settings, inputs: int) -> None:
     """Refuses settings that cannot train on this many inputs."""
     _settings.check(settings)
     stack = (settings.hidden or (0,))[:1] + settings.stack.hidden
-    limits._check_parameters(inputs * settings.pretrain_hidden + sum(map(math.prod, zip(stack, stack[1:], strict=False))))
+    limits._check_parameters(
+        inputs * settings.pretrain_hidden + sum(map(math.prod, zip(stack, stack[1:], strict=False)))
+    )
     if settings.model in energies.RBMS:
         return
     if (settings.pretraining.visible == "gaussian") != (settings.training.visible == "gaussian"):
@@ -167,14 +169,19 @@ class _Run:
         fits = [(fit_linear_svm(features[:, kept], y, valid_features[:, kept], valid.y), kept) for kept in choices]
         svm, kept = min(fits, key=lambda fit: fit[0].valid_error)
         # A class without a labelled row can never be predicted.
-        weights, bias = np.zeros((features.shape[1], self._classes), np.float32), np.full(self._classes, -1e4, np.float32)
+        weights, bias = (
+            np.zeros((features.shape[1], self._classes), np.float32),
+            np.full(self._classes, -1e4, np.float32),
+        )
         weights[kept, : len(svm.bias)], bias[: len(svm.bias)] = svm.weights, svm.bias
         return {"weights": weights, "bias": bias}
 
     def _train_stack(self, classifier: Classifier) -> Params:
         stack, features = self._settings.stack, classifier.features(self._labelled_part.x)
         network = _stack(self._settings, features.shape[1], self._classes, self._dtype)
-        rate = optax.cosine_decay_schedule(stack.learning_rate, stack.epochs * math.ceil(len(features) / stack.batch_size))
+        rate = optax.cosine_decay_schedule(
+            stack.learning_rate, stack.epochs * math.ceil(len(features) / stack.batch_size)
+        )
         return learning.train(
             self._keys[4],
             CrossEntropy(network, stack.smoothing),

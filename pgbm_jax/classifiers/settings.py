@@ -86,5 +86,7 @@ class Settings:
     mixture_temperature: float = setting(100.0, "Softens imrbm's choice of component.", positive=True)
     validate_every: int = setting(0, "If above 0, validate this often and keep the best epoch.")
     inference: str = setting("mean-field", "How features and switches are inferred.", choices=("mean-field", "gibbs"))
-    feature_temperature: float = setting(1.0, "Divides the hidden units' input when they serve as features.", positive=True)
+    feature_temperature: float = setting(
+        1.0, "Divides the hidden units' input when they serve as features.", positive=True
+    )
     stack: Stack = group(Stack(), "stack_")

@@ -55,7 +55,9 @@ def list_classes(folder: Path) -> dict[str, list[Path]]:
 def stack_images(paths: Sequence[Path], shape: tuple[int, ...], resize: bool) -> np.ndarray:
     """Images as one float32 array in [0, 1], each of shape [height, width] for grey or [height, width, 1 or 3]."""
     size, channels = (shape[1], shape[0]), shape[2] if len(shape) > 2 else 1
-    limits._check_unpacked(f"A set of {len(paths)} images of {size[0]} x {size[1]}", 4 * len(paths) * int(np.prod(shape)))
+    limits._check_unpacked(
+        f"A set of {len(paths)} images of {size[0]} x {size[1]}", 4 * len(paths) * int(np.prod(shape))
+    )
     stacked = np.empty((len(paths), *shape), np.float32)
     for at, path in enumerate(paths):
         image = read_image(path).convert("L" if channels == 1 else "RGB")

@@ -38,7 +38,9 @@ def load_dataset(
         return load_variation(name, Path(data_dir).expanduser(), seed)
     path = Path(name).expanduser()
     if not name or not path.exists():
-        raise FileNotFoundError(f"The dataset {name!r} is neither a path nor demo, {', '.join(VARIATIONS)} or tfds:NAME.")
+        raise FileNotFoundError(
+            f"The dataset {name!r} is neither a path nor demo, {', '.join(VARIATIONS)} or tfds:NAME."
+        )
     if path.is_dir():
         parts = arrays.read_amat(path) or arrays.read_idx_folder(path)
         if not parts:

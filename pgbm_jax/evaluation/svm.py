@@ -48,7 +48,9 @@ def error_percent(predicted: np.ndarray, labels: np.ndarray) -> float:
     return 100 * float(np.mean(predicted != labels))
 
 
-def _path(features: np.ndarray, labels: np.ndarray, costs: Sequence[float]) -> Iterator[tuple[float, np.ndarray, np.ndarray]]:
+def _path(
+    features: np.ndarray, labels: np.ndarray, costs: Sequence[float]
+) -> Iterator[tuple[float, np.ndarray, np.ndarray]]:
     """The weights and biases for each cost, each solved from the one before."""
     mean = features.mean(0)
     design = np.column_stack([features - mean, np.ones(len(features), np.float32)])

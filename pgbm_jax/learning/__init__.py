@@ -12,7 +12,6 @@ from pgbm_jax.learning.phases import (
     ParallelTempering,
     PersistentChains,
 )
-
 from pgbm_jax.learning.stages import Stages
 
 __all__ = [

@@ -23,4 +23,8 @@ def split_rbm(rbm_params: Params, ranking: np.ndarray, params: Params) -> Params
 
 
 def _units(rbm_params: Params, chosen: np.ndarray) -> Params:
-    return {**rbm_params, "weights": rbm_params["weights"][..., chosen], "hidden_bias": rbm_params["hidden_bias"][chosen]}
+    return {
+        **rbm_params,
+        "weights": rbm_params["weights"][..., chosen],
+        "hidden_bias": rbm_params["hidden_bias"][chosen],
+    }
