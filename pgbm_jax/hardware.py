@@ -16,7 +16,8 @@ def describe_device() -> str:
     cpu = _cpu_info()
     name = cpu.get("model name") or platform.processor() or platform.machine()
     model = f" (family {cpu['cpu family']}, model {cpu['model']})" if {"cpu family", "model"} <= cpu.keys() else ""
-    return f"{name}{model}, {os.cpu_count()} cores"
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return f"{name}{model}, {cores} core{'s' * (cores != 1)}"
 
 
 def product_dtype(precision: str = "auto") -> str:

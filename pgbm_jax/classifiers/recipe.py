@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 import math
 from typing import Any
 
@@ -12,7 +13,7 @@ import optax
 from pgbm_jax import _settings, learning, limits, models
 from pgbm_jax.classifiers import energies, optimisers
 from pgbm_jax.classifiers.classifier import Classifier, _stack
-from pgbm_jax.classifiers.settings import Settings
+from pgbm_jax.classifiers.settings import Settings, Stack
 from pgbm_jax.data import UNLABELLED, Part
 from pgbm_jax.energy import Evidence, Term
 from pgbm_jax.energy.terms import Params
@@ -42,7 +43,7 @@ def check_settings(settings: Settings, inputs: int) -> None:
     _settings.check(settings)
     stack = (settings.hidden or (0,))[:1] + settings.stack.hidden
     limits._check_parameters(
-        inputs * settings.pretrain_hidden + sum(map(math.prod, zip(stack, stack[1:], strict=False)))
+        inputs * settings.pretrain_hidden + sum(map(math.prod, itertools.pairwise(stack)))
     )
     if settings.model in energies.RBMS:
         return
@@ -115,7 +116,7 @@ class _Run:
     def train(self, params: Params) -> Params:
         settings, training = self._settings, self._settings.training
         model, data = energies.full_energy(settings, self._inputs, self._classes, self._dtype), self._evidence()
-        recipe = (settings, hashlib.sha256(self._labels.tobytes()).hexdigest())
+        recipe = (self._without_read_out(), hashlib.sha256(self._labels.tobytes()).hexdigest())
         return learning.train(
             self._keys[3],
             self._objective(model),
@@ -124,7 +125,7 @@ class _Run:
             data,
             epochs=training.epochs,
             batch_size=training.batch_size,
-            monitor=self._stages.monitor(settings.model.removesuffix("-dn1"), training.epochs, recipe),
+            monitor=self._stages.monitor("pgbm" if "pgbm" in settings.model else settings.model, training.epochs, recipe),
             validate=self._valid_error if settings.validate_every else None,
             validate_every=settings.validate_every or 1,
         )
@@ -134,6 +135,15 @@ class _Run:
         if self._settings.model == "pgbm-dn1":
             return self._with(classifier, stack=self._train_stack(classifier))
         return classifier if self._settings.model == "discrbm" else self._with(classifier, svm=self._svm(classifier))
+
+    def _without_read_out(self) -> Settings:
+        """The settings that decide the energy's training, so that runs which differ in the others share it."""
+        settings = self._settings
+        if settings.validate_every:
+            return settings
+        model = "semi-supervised-pgbm" if settings.model == "pgbm-dn1" else settings.model
+        model = model.removeprefix("semi-") if self._labelled.all() else model
+        return dataclasses.replace(settings, model=model, stack=Stack(), inference="", feature_temperature=1.0)
 
     def _evidence(self) -> Evidence:
         model = self._settings.model

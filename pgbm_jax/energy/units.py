@@ -92,7 +92,7 @@ class Bernoulli(Unit):
         return 2
 
     def mean(self, natural: Statistics) -> Statistics:
-        return (_sigmoid(natural[0]),)
+        return (jax.nn.sigmoid(natural[0]),)
 
     def sample(self, key: Array, natural: Statistics) -> Statistics:
         return (_coin(key, natural[0]),)
@@ -167,7 +167,7 @@ class Switch(Categorical):
 
     def mean(self, natural: Statistics) -> Statistics:
         if self.states == 2:
-            first = _sigmoid(natural[0] - natural[1])
+            first = jax.nn.sigmoid(natural[0] - natural[1])
             return first, 1 - first
         total = self.log_normaliser(natural)
         return tuple(jnp.exp(logit - total) for logit in natural)
@@ -272,9 +272,6 @@ class Pooled(Unit):
         return maps.reshape(*batch, rows * self.size, columns * self.size, channels)[..., : shape[-3], : shape[-2], :]
 
 
-def _sigmoid(logit: Array) -> Array:
-    return jax.nn.sigmoid(logit)
-
-
 def _coin(key: Array, logit: Array) -> Array:
-    return (_random.uniform(key, logit.shape) < _sigmoid(logit)).astype(float)
+    """u < sigmoid(logit), without the division."""
+    return (_random.uniform(key, logit.shape) * (1 + jnp.exp(-logit)) < 1).astype(float)
