@@ -1,0 +1,74 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import integrate, stats
+
+from pgbm_jax.energy import Bernoulli, Categorical, ContinuousBernoulli, Gaussian, Pooled, Switch, _random
+
+DRAWS = 1_000_000
+UNITS = [Bernoulli(), ContinuousBernoulli(), Categorical(3), Switch(2), Switch(3), Gaussian(), Pooled(2)]
+
+
+def naturals(unit, rng):
+    drawn = [jnp.asarray(1.5 * rng.normal(size=part.shape), float) for part in unit.neutral((3, 3, 2))]
+    return (drawn[0], -0.5 - jnp.abs(drawn[1])) if isinstance(unit, Gaussian) else tuple(drawn)
+
+
+@pytest.mark.parametrize("unit", UNITS, ids=repr)
+def test_the_mean_is_the_gradient_of_the_log_normaliser_and_the_average_sample(unit, rng):
+    natural = naturals(unit, rng)
+    gradient = jax.jit(jax.grad(lambda natural: unit.log_normaliser(natural).sum()))(natural)
+    many = tuple(jnp.broadcast_to(part, (40_000, *part.shape)) for part in natural)
+    samples = jax.jit(unit.sample)(jax.random.key(0), many)
+    for mean, derivative, drawn in zip(jax.jit(unit.mean)(natural), gradient, samples, strict=True):
+        assert_allclose(mean, derivative, atol=1e-4)
+        assert (np.abs(np.mean(drawn, 0) - mean) < 5 * np.std(drawn, 0) / 200 + 1e-4).all()
+
+
+@pytest.mark.parametrize("logit", [-60, -3, -0.21, -0.19, 0, 1e-6, 0.1, 2, 60])
+def test_continuous_units_have_the_mean_of_their_density(logit):
+    mass, first = (integrate.quad(lambda x, power=power: x**power * np.exp(logit * x), 0, 1)[0] for power in (0, 1))
+    natural = (jnp.array(logit, float),)
+    assert_allclose(ContinuousBernoulli().log_normaliser(natural), np.log(mass), atol=1e-5)
+    assert_allclose(ContinuousBernoulli().mean(natural)[0], first / mass, atol=1e-5)
+
+
+def test_extreme_inputs_give_certain_samples():
+    assert Bernoulli().sample(jax.random.key(0), (jnp.array([-1e30, -200, 200, 1e30]),))[0].tolist() == [0, 0, 1, 1]
+
+
+def test_rare_events_have_their_probability():
+    count = Bernoulli().sample(jax.random.key(0), (jnp.full(20 * DRAWS, np.log(5e-6)),))[0].sum()
+    assert stats.poisson(100).ppf(1e-4) < count < stats.poisson(100).ppf(1 - 1e-4)
+
+
+def test_draws_are_uniform_and_normal():
+    assert stats.kstest(_random.uniform(jax.random.key(0), (DRAWS,)), "uniform").pvalue > 1e-3
+    assert stats.kstest(_random.normal(jax.random.key(1), (DRAWS,)), "norm").pvalue > 1e-3
+
+
+def is_independent(first, second):
+    counts = np.histogram2d(first, second, 32, [(0, 1), (0, 1)])[0]
+    return 1e-4 < stats.chisquare(counts.ravel()).pvalue < 1 - 1e-4
+
+
+@pytest.mark.parametrize("lag", [1, 2, 3, 500, 784, 2**16])
+def test_draws_of_one_key_are_independent(lag):
+    draws = np.asarray(_random.uniform(jax.random.key(0), (DRAWS,)))
+    assert is_independent(draws[:-lag], draws[lag:])
+
+
+def test_one_position_is_independent_from_step_to_step():
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(0), jnp.arange(DRAWS // 4))
+    draws = np.asarray(jax.vmap(lambda key: _random.uniform(key, (2,)))(keys))
+    assert is_independent(draws[:-1, 0], draws[1:, 0])
+    assert is_independent(draws[:, 0], draws[:, 1])
+
+
+def test_every_bit_is_fair_and_unrelated_to_the_others_and_to_the_next_word():
+    words = np.asarray(_random.bits(jax.random.key(0), (200_001,)))
+    signs = 2 * ((words[:, None] >> np.arange(32)) & 1).astype(np.float32) - 1
+    pairs = np.column_stack([signs[:-1], signs[1:], np.ones(200_000, np.float32)])
+    assert np.abs(pairs.T @ pairs / 200_000 - np.eye(65)).max() < 5 / np.sqrt(200_000)
