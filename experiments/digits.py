@@ -22,6 +22,7 @@ from pgbm_jax._settings import group, setting
 from pgbm_jax.classifiers import Classifier, Settings, Training, figures, fit_classifier
 from pgbm_jax.classifiers.energies import RBMS
 from pgbm_jax.classifiers.recipe import check_settings
+from pgbm_jax.classifiers.settings import FOR_GAUSSIAN_UNITS
 from pgbm_jax.data import UNLABELLED, VARIATIONS, Dataset, load_dataset
 from pgbm_jax.evaluation import error_percent, ink_auc
 from pgbm_jax.inference import annealed_log_partition
@@ -62,7 +63,7 @@ def configure(**given: Any) -> Config:
         if (path := _PRESETS / preset / f"{name}.flags").exists():
             values |= _cli.read_flagfile(config, path)
     if given.get("visible") == "gaussian":
-        values |= _cli.read_flagfile(config, _PRESETS / "gaussian.flags")
+        values |= FOR_GAUSSIAN_UNITS
     if model in RBMS:  # The RBM is then the model, so --epochs and the like are its own.
         given |= {f"pretrain_{name}": given[name] for name in _settings.flatten(Training()) if name in given}
         given |= {"pretrain_hidden": sum(given["hidden"])} if "hidden" in given else {}

@@ -1,6 +1,7 @@
 """Writing files so that a crash or a full disk never leaves half of one."""
 
 import contextlib
+import hashlib
 import os
 import shutil
 from collections.abc import Iterator
@@ -47,3 +48,8 @@ def remove(path: Path) -> None:
 def is_hidden(path: os.PathLike[str] | str) -> bool:
     """Whether a relative path leads through a dot file, or through the folder that macOS adds to archives."""
     return any(part.startswith(".") or part == "__MACOSX" for part in Path(path).parts)
+
+
+def digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

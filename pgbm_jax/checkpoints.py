@@ -1,6 +1,5 @@
 """Orbax checkpoints with a format version and a digest of every file."""
 
-import hashlib
 import json
 import os
 from pathlib import Path
@@ -45,7 +44,7 @@ def save(path: os.PathLike[str] | str, tree: Any, metadata: dict[str, Any] | Non
 
 
 def load(path: os.PathLike[str] | str, like: Any = None) -> Checkpoint:
-    """Checks and opens a checkpoint, on any number of devices: as nested dictionaries, or in the structure of `like`."""
+    """Checks and opens a checkpoint, on any number of devices: as nested dictionaries, or structured as `like`."""
     path = Path(path).absolute()
     metadata = load_metadata(path)
     arrays = {name: np.asarray(array) for name, array in _checkpointer().restore(path / _ARRAYS).items()}
@@ -87,12 +86,9 @@ def _by_name(tree: Any) -> dict[str, Any]:
 
 def _digests(folder: Path) -> bytes:
     """The listing that `sha256sum --check` reads."""
-    lines = []
-    for name in sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()):
-        if name != _DIGESTS and not _files.is_hidden(name):
-            with (folder / name).open("rb") as file:
-                lines.append(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {name}\n")
-    return "".join(lines).encode()
+    names = sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
+    covered = [name for name in names if name != _DIGESTS and not _files.is_hidden(name)]
+    return "".join(f"{_files.digest(folder / name)}  {name}\n" for name in covered).encode()
 
 
 def _checkpointer() -> ocp.Checkpointer:

@@ -11,7 +11,7 @@ from pgbm_jax.energy import Gaussian
 from tests import oracles
 from tests.oracles import Table, binary_states, one_hot_states
 
-GRID = np.linspace(-9, 9, 73)
+GRID = np.linspace(-14, 14, 85)
 """Gaussian inputs are summed over this grid, which is exact to rounding for so smooth a density."""
 
 

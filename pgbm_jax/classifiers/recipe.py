@@ -27,15 +27,31 @@ _USES_UNLABELLED_ROWS = ("imrbm", "discrbm", "pgbm", "semi-supervised-pgbm", "pg
 
 
 def fit_classifier(
-    settings: Settings, train: Part, valid: Part, classes: np.ndarray, stages: learning.Stages | None = None
+    settings: Settings,
+    train: Part,
+    valid: Part,
+    classes: np.ndarray,
+    stages: learning.Stages | None = None,
+    *,
+    start: Classifier | None = None,
 ) -> Classifier:
-    """Trains a classifier. Labels are positions in `classes`, or -1 for none. `valid` only chooses among fits."""
+    """Trains a classifier, or goes on from the energy of `start`.
+
+    Labels are positions in `classes`, or -1 for none. `valid` only chooses among fits.
+    """
     check_settings(settings, math.prod(train.x.shape[1:]))
-    run = _Run(_unfitted(settings, train.x, classes), train, valid, stages or learning.Stages())
-    params = run.pretrain()
-    if settings.model not in energies.RBMS:
-        params = run.train(run.warm_start(params))
-    return run.read_out(params)
+    unfitted = dataclasses.replace(start, settings=settings) if start else _unfitted(settings, train.x, classes)
+    run, params = _Run(unfitted, train, valid, stages or learning.Stages()), unfitted.params.get("energy")
+    if settings.model in energies.RBMS:
+        return run.read_out(run.pretrain(params))
+    return run.read_out(run.train(params or run.warm_start(run.pretrain())))
+
+
+def fit_rbm(settings: Settings, x: np.ndarray) -> Classifier:
+    """The first stage alone, which needs no labels. The result has features, and no classes."""
+    check_settings(settings, math.prod(x.shape[1:]))
+    unfitted, part = _unfitted(settings, x, np.array([])), Part(x, np.full(len(x), UNLABELLED))
+    return _Run._with(unfitted, energy=_Run(unfitted, part, part, learning.Stages()).pretrain())
 
 
 def check_settings(settings: Settings, inputs: int) -> None:
@@ -72,7 +88,7 @@ class _Run:
 
     def __init__(self, unfitted: Classifier, train: Part, valid: Part, stages: learning.Stages):
         self._unfitted, self._settings, self._valid, self._stages = unfitted, unfitted.settings, valid, stages
-        as_it_is = isinstance(train.x, np.memmap) and train.x.dtype == np.float32 and not unfitted.params
+        as_it_is = isinstance(train.x, np.memmap) and train.x.dtype == np.float32 and "scaling" not in unfitted.params
         self._rows = train.x.reshape(len(train.x), -1) if as_it_is else unfitted._rows(train.x)
         self._labels, self._labelled = train.y, train.y != UNLABELLED
         self._labelled_part = train if self._labelled.all() else Part(train.x[self._labelled], train.y[self._labelled])

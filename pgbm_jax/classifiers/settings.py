@@ -90,3 +90,16 @@ class Settings:
         1.0, "Divides the hidden units' input when they serve as features.", positive=True
     )
     stack: Stack = group(Stack(), "stack_")
+
+
+FOR_GAUSSIAN_UNITS = {
+    "pretrain_visible": "gaussian",
+    "pretrain_negative": "cd",
+    "pretrain_optimiser": "adam",
+    "pretrain_learning_rate": 3e-3,
+    "pretrain_sparsity_target": 0.3,
+    "negative": "cd",
+    "optimiser": "adam",
+    "learning_rate": 3e-3,
+}
+"""What changes with visible="gaussian". Rates that suit values in [0, 1] would diverge."""

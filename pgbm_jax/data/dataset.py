@@ -46,10 +46,9 @@ class Dataset:
     def keeping_labels(self, count: int, seed: int) -> "Dataset":
         """The same set with only `count` training labels, as evenly over the classes as their sizes allow."""
         labels = self.train.y
-        rows = np.random.default_rng(seed).permutation(np.flatnonzero(labels != UNLABELLED))
-        if not len(self.classes) <= count <= len(rows):
-            raise ValueError(f"labels must lie between {len(self.classes)}, one a class, and {len(rows)}, not {count}.")
-        kept = rows[np.argsort(_place_in_class(labels[rows]), kind="stable")[:count]]
+        if not len(self.classes) <= count <= (most := (labels != UNLABELLED).sum()):
+            raise ValueError(f"labels must lie between {len(self.classes)}, one a class, and {most}, not {count}.")
+        kept = evenly_over_classes(np.random.default_rng(seed), labels, count)
         fewer = np.full_like(labels, UNLABELLED)
         fewer[kept] = labels[kept]
         return dataclasses.replace(self, train=Part(self.train.x, fewer))
@@ -89,6 +88,12 @@ def assemble(
             checked["train"], checked[name] = (Part(*(a[at] for a in checked["train"])) for at in (~rows, rows))
             notes.append(f"No {word} part was given, so a stratified one of {rows.sum()} examples was split off.")
     return Dataset(checked["train"], checked["valid"], checked["test"], classes, source, tuple(notes))
+
+
+def evenly_over_classes(rng: np.random.Generator, labels: np.ndarray, count: int) -> np.ndarray:
+    """Up to `count` labelled rows, as evenly over the classes as their sizes allow."""
+    rows = rng.permutation(np.flatnonzero(labels != UNLABELLED))
+    return rows[np.argsort(_place_in_class(labels[rows]), kind="stable")[:count]]
 
 
 def held_out(rng: np.random.Generator, labels: np.ndarray) -> np.ndarray:

@@ -1,0 +1,100 @@
+"""Caltech-101 and any other tree of class folders: its classes, its splits and its boxes."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy import io
+
+from pgbm_jax import _files
+from pgbm_jax.data import images
+
+BACKGROUND = "BACKGROUND_Google"
+_ANNOTATION_FOLDERS = {
+    "Faces": "Faces_2",
+    "Faces_easy": "Faces_3",
+    "Motorbikes": "Motorbikes_16",
+    "airplanes": "Airplanes_Side_2",
+}
+
+Classes = Mapping[str, Sequence[Path]]
+"""The image files of each class."""
+
+
+class Split(NamedTuple):
+    """The images to train on, and those to test on."""
+
+    train: Classes
+    test: Classes
+
+
+def object_classes(folder: Path, wanted: Sequence[str] = ()) -> Classes:
+    """The class folders in `folder`, or the `wanted` ones. BACKGROUND_Google is not a class."""
+    classes = {name: files for name, files in images.list_classes(folder).items() if name != BACKGROUND}
+    if not classes:
+        raise ValueError(f"{folder} holds no class folders of images. Put each class's images in a folder inside it.")
+    if unknown := [name for name in wanted if name not in classes]:
+        raise ValueError(f"{folder} has no class {', '.join(unknown)}. It has {', '.join(list(classes)[:8])}, ...")
+    return {name: files for name, files in classes.items() if not wanted or name in wanted}
+
+
+def split_classes(
+    classes: Classes, train_per_class: int, *, seed: int = 0, index: int = 0, most_test: int | None = 50
+) -> Split:
+    """Random split number `index`: `train_per_class` images of each class, and up to `most_test` others to test on.
+
+    A class's split depends only on the seed, the index, its name and its number of files.
+    """
+    train, test = {}, {}
+    for name, files in classes.items():
+        name_number = int.from_bytes(hashlib.sha256(name.encode(errors="surrogateescape")).digest()[:4])
+        shuffled = [files[at] for at in np.random.default_rng([seed, index, name_number]).permutation(len(files))]
+        train[name], test[name] = shuffled[:train_per_class], shuffled[train_per_class:][:most_test]
+    return Split(train, test)
+
+
+def flattened(classes: Classes) -> tuple[list[Path], np.ndarray]:
+    """All files, and the position of each one's class."""
+    sizes = [len(files) for files in classes.values()]
+    return [path for files in classes.values() for path in files], np.repeat(np.arange(len(sizes)), sizes)
+
+
+def digest_files(paths: Iterable[Path]) -> str:
+    """A digest of the files' contents, in order."""
+    return hashlib.sha256("".join(map(_files.digest, paths)).encode()).hexdigest()[:16]
+
+
+def read_boxes(folder: Path, classes: Classes) -> dict[Path, np.ndarray]:
+    """The box (x0, y0, x1, y1) of each image that has an annotation of its number: 0-based, with the ends excluded."""
+    if not folder.is_dir():
+        raise FileNotFoundError(f"The annotations {folder} are not a folder.")
+    boxes = {}
+    for name, files in classes.items():
+        own = folder / name if (folder / name).is_dir() else folder / _ANNOTATION_FOLDERS.get(name, name)
+        listed = [path for path in sorted(own.glob("*")) if path.suffix.lower() == ".mat"]
+        annotations = {_number(path): path for path in listed if not _files.is_hidden(path.name)}
+        paired: dict[int | None, Path] = {}
+        for path in files:
+            if (number := _number(path)) is not None and number in annotations:
+                if paired.setdefault(number, path) != path:
+                    raise ValueError(f"{paired[number]} and {path} have one number, so their annotation is ambiguous.")
+                boxes[path] = _read_box(annotations[number])
+    return boxes
+
+
+def _number(path: Path) -> int | None:
+    numbers = re.findall(r"[0-9]+", path.stem)
+    return int(numbers[-1]) if numbers else None
+
+
+def _read_box(path: Path) -> np.ndarray:
+    try:
+        top, bottom, left, right = io.loadmat(path, variable_names=["box_coord"])["box_coord"].astype(float).ravel()
+    except (ValueError, KeyError, OSError, IndexError, TypeError, NotImplementedError, io.matlab.MatReadError) as error:
+        raise ValueError(f"Cannot read the annotation {path}: it needs a box_coord of four numbers.") from error
+    if not (top <= bottom and left <= right):
+        raise ValueError(f"The box_coord of {path} must be top, bottom, left, right.")
+    return np.array([left - 1, top - 1, right, bottom])

@@ -1,0 +1,141 @@
+"""TensorFlow Datasets, without TensorFlow: builders for our data sets, and a reader of prepared ones."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow_datasets as tfds
+from tensorflow_datasets.core import read_only_builder
+
+from pgbm_jax import limits
+from pgbm_jax.data import caltech, images
+from pgbm_jax.data.arrays import Parts
+from pgbm_jax.data.variations import VARIATIONS, load_variation
+
+__all__ = ["Caltech101Boxes", "MnistVariations", "read_prepared"]
+
+_PARTS = {"train": "train", "validation": "valid", "valid": "valid", "val": "valid", "test": "test"}
+_Examples = Iterator[tuple[int, dict[str, Any]]]
+
+
+class _LocalBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+    """Builds from the files in `source_dir`, as ArrayRecord, and never looks for a copy in the cloud."""
+
+    VERSION = tfds.core.Version("1.0.0")
+
+    def __init__(self, *, source_dir: os.PathLike[str] | str | None = None, **options: Any):
+        self._source_dir = source_dir or os.environ.get("PGBM_DATA_DIR")
+        super().__init__(**{"file_format": "array_record", **options})
+
+    def download_and_prepare(self, **options: Any) -> None:
+        offline = tfds.download.DownloadConfig(try_download_gcs=False)
+        super().download_and_prepare(**{"download_config": offline, **options})
+
+    @property
+    def _source(self) -> Path:
+        if not self._source_dir:
+            raise ValueError(f"Preparing {self.name} needs source_dir or PGBM_DATA_DIR, where pgbm-download put its files.")
+        return Path(self._source_dir).expanduser()
+
+
+class MnistVariations(_LocalBuilder):
+    """The four MNIST variations, one for each config: Larochelle's files where present, and otherwise regenerated."""
+
+    BUILDER_CONFIGS: ClassVar = [tfds.core.BuilderConfig(name=name) for name in VARIATIONS]
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        features = {"image": _bytes((28, 28), np.float32), "label": tfds.features.ClassLabel(num_classes=10)}
+        return tfds.core.DatasetInfo(
+            builder=self,
+            description="Digits under clutter, after Larochelle et al. (2007).",
+            features=tfds.features.FeaturesDict(features),
+            supervised_keys=("image", "label"),
+            metadata=tfds.core.MetadataDict(),
+            disable_shuffling=True,
+        )
+
+    def _split_generators(self, dl_manager: Any) -> dict[str, _Examples]:
+        data = load_variation(self.builder_config.name, self._source)
+        self.info.metadata["source"] = data.source
+        parts = {"train": data.train, "validation": data.valid, "test": data.test}
+        return {name: self._generate_examples(x, data.classes[y]) for name, (x, y) in parts.items()}
+
+    def _generate_examples(self, x: np.ndarray, y: np.ndarray) -> _Examples:
+        return enumerate({"image": image, "label": int(label)} for image, label in zip(x, y, strict=True))
+
+
+class Caltech101Boxes(_LocalBuilder):
+    """Caltech-101 with its boxes (x0, y0, x1, y1). "train" and "test" are pgbm-recognize's first split at 30 a class."""
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        features = {
+            "image": _bytes((None, None, 3), np.uint8),
+            "label": tfds.features.ClassLabel(),
+            "box": tfds.features.Tensor(shape=(4,), dtype=np.int32),
+            "file": tfds.features.Text(),
+        }
+        return tfds.core.DatasetInfo(
+            builder=self,
+            description="Caltech-101 (Li, Andreetto, Ranzato and Perona; CC BY 4.0), with a box for each image.",
+            features=tfds.features.FeaturesDict(features),
+            supervised_keys=("image", "label"),
+            disable_shuffling=True,
+        )
+
+    def _split_generators(self, dl_manager: Any) -> dict[str, _Examples]:
+        root = self._source / "caltech101"
+        classes = caltech.object_classes(root / "101_ObjectCategories")
+        self.info.features["label"].names = list(classes)
+        boxes = caltech.read_boxes(root / "Annotations", classes)
+        if missing := [path for files in classes.values() for path in files if path not in boxes]:
+            raise ValueError(f"{missing[0]} has no annotation, nor have {len(missing) - 1} more images.")
+        split = caltech.split_classes(classes, 30, most_test=None)
+        return {name: self._generate_examples(part, boxes) for name, part in split._asdict().items()}
+
+    def _generate_examples(self, part: caltech.Classes, boxes: dict[Path, np.ndarray]) -> _Examples:
+        for at, (name, path) in enumerate((name, path) for name, files in part.items() for path in files):
+            image, box = np.asarray(images.read_image(path)), boxes[path].astype(np.int32)
+            yield at, {"image": image, "label": name, "box": box, "file": f"{name}/{path.name}"}
+
+
+def read_prepared(name: str, data_dir: os.PathLike[str] | str | None = None) -> Parts:
+    """The images and labels of a set that is prepared as ArrayRecord, under `data_dir` or TFDS's own folder."""
+    builder = _prepared(name, data_dir)
+    info = builder.info
+    keys = info.supervised_keys or ("image", "label")
+    if not all(isinstance(key, str) and key in info.features for key in keys) or "train" not in info.splits:
+        raise ValueError(f"tfds:{name} is not a classification set with an image, a label and a train split.")
+    if None in (shape := info.features[keys[0]].shape):
+        raise ValueError(f"tfds:{name} has images of differing sizes, and one size is needed.")
+    if info.file_format != tfds.core.FileFormat.ARRAY_RECORD:
+        raise ValueError(f"tfds:{name} is not in the format that reads without TensorFlow. Prepare it as array_record.")
+    splits = {_PARTS[split]: split for split in info.splits if split in _PARTS}
+    rows = sum(info.splits[split].num_examples for split in splits.values())
+    limits._check_unpacked(f"tfds:{name}", 4 * rows * int(np.prod(shape)))
+    parts = {}
+    for part, split in splits.items():
+        source = builder.as_data_source(split)
+        examples = source.__getitems__(range(len(source)))
+        x, y = (np.stack([example[key] for example in examples]) for key in keys[:2])
+        if part == "train" or (y != -1).any():  # Some sets withhold the labels of their test split.
+            parts[part] = x, y
+    return parts
+
+
+def _prepared(name: str, data_dir: os.PathLike[str] | str | None) -> tfds.core.DatasetBuilder:
+    if ":" in name.partition("/")[0] and not name.rpartition(":")[2][:1].isdigit():
+        raise ValueError(f"tfds:{name} names a community data set, and only prepared local ones are read.")
+    folders = [*([os.path.expanduser(data_dir)] if data_dir else []), None]
+    for folder in folders:
+        try:
+            return read_only_builder.builder_from_files(name, data_dir=folder)
+        except tfds.core.registered.DatasetNotFoundError:
+            continue
+    places = " or ".join(folder or "TFDS's own folder" for folder in folders)
+    raise FileNotFoundError(f"tfds:{name} is not prepared in {places}. Prepare it with file_format='array_record'.")
+
+
+def _bytes(shape: tuple[int | None, ...], dtype: type) -> tfds.features.Tensor:
+    return tfds.features.Tensor(shape=shape, dtype=dtype, encoding=tfds.features.Encoding.ZLIB)
