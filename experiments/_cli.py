@@ -104,7 +104,7 @@ def main(
     arguments: tuple[str, ...] = (),
     workdir: bool = False,
 ) -> None:
-    """Runs `action(given flags, *arguments)`. Bad input ends in a message, and never in a traceback."""
+    """Runs `action(given flags, *arguments, [workdir])`. Bad input ends in a message, and never in a traceback."""
     define_flags(defaults, flags.FLAGS)
     if workdir:
         flags.DEFINE_string(
@@ -119,8 +119,10 @@ def main(
         try:
             if len(argv) - 1 != len(arguments):
                 raise ValueError(f"Expected {' '.join(arguments) or 'only flags'}, not {argv[1:]}. See --help.")
-            given = given_flags(defaults, flags.FLAGS) | ({"workdir": flags.FLAGS.workdir} if workdir else {})
-            action(given, *argv[1:])
+            given = given_flags(defaults, flags.FLAGS)
+            if workdir:
+                require({"workdir": flags.FLAGS.workdir}, "workdir")
+            action(given, *argv[1:], *([flags.FLAGS.workdir] if workdir else []))
         except (ValueError, OSError, FloatingPointError, ModuleNotFoundError, MemoryError) as error:
             sys.exit(f"Error: {error}")
         except _Stopped as stop:

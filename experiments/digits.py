@@ -169,15 +169,9 @@ def _summarise(results: Mapping[str, Any], path: Path) -> None:
     print(f"Trained in {results['train_seconds']:.0f} s. Results and figures are in {path}")
 
 
-def _from_flags(given: dict[str, Any]) -> None:
-    _cli.require(given, "workdir")
-    workdir = given.pop("workdir")
-    run(configure(**given), workdir)
-
-
 def main() -> None:
     """The pgbm-digits command."""
-    _cli.main(__doc__, Config(), _from_flags, workdir=True)
+    _cli.main(__doc__, Config(), lambda given, workdir: run(configure(**given), workdir), workdir=True)
 
 
 if __name__ == "__main__":

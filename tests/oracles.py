@@ -107,7 +107,8 @@ def convolutional_energy(part, v, h):
 
 def convolutional_pgbm_energy(params, state):
     gated = [state["z"][..., r, None] * state["v"] for r in range(state["z"].shape[-1])]
-    return sum(convolutional_energy(part, gated[r], state[f"h{r}"]) for r, part in enumerate(components(params)))
+    energies = [convolutional_energy(part, gated[r], state[f"h{r}"]) for r, part in enumerate(components(params))]
+    return sum(energies) - (state["z"] * params["switch_bias"]).sum((-3, -2, -1))
 
 
 def pooled_states(size, height, width, channels):

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 import optax
+from scipy import special
 
 from pgbm_jax import _settings, learning, limits, models
 from pgbm_jax.classifiers import energies, optimisers
@@ -99,17 +100,28 @@ class _Run:
     def pretrain(self, params: Params = None) -> Params:
         settings, training = self._settings, self._settings.pretraining
         model = energies.pretraining_energy(settings, self._inputs, self._dtype)
-        recipe = (settings.seed, settings.precision, settings.pretrain_hidden, training)
+        recipe = (settings.seed, settings.precision, settings.pretrain_hidden, settings.first_biases, training)
         return learning.train(
             self._keys[0],
             optimisers.contrastive(training, model, learning.MeanField()),
             optimisers.optimiser(training, model, len(self._rows), "h"),
-            params or model.init(self._keys[1]),
+            params or self._first_params(model),
             {"v": self._rows},
             epochs=training.epochs,
             batch_size=training.batch_size,
             monitor=self._stages.monitor("rbm", training.epochs, recipe),
         )
+
+    def _first_params(self, model: Term) -> Params:
+        """Biases start near their ends. From zero, the first updates would drive a third of the units dead."""
+        params, training = model.init(self._keys[1]), self._settings.pretraining
+        if self._settings.first_biases == "zero":
+            return params
+        mean = self._rows.mean(0, float).astype(np.float32)
+        if training.visible != "gaussian":
+            params["visible_bias"] += special.logit(mean.clip(0.01, 0.99))
+        params["hidden_bias"] += special.logit(max(training.sparsity_target, 0.01)) - mean @ params["weights"]
+        return params
 
     def warm_start(self, rbm_params: Params) -> Params:
         settings = self._settings

@@ -74,6 +74,9 @@ class Settings:
     seed: int = setting(0, "Decides the starting weights, every sample, and which labels are kept.", below=2**32)
     precision: str = setting("auto", "Of the products in training. auto takes the faster.", choices=PRECISIONS)
     pretrain_hidden: int = setting(1200, "Hidden units of the RBM.", least=1)
+    first_biases: str = setting(
+        "fitted", "The RBM's biases start at the data's mean and the sparsity target, or at 0.", choices=("fitted", "zero")
+    )
     pretraining: Training = group(_PRETRAINING, "pretrain_")
     hidden: tuple[int, ...] = setting((800, 100), "Hidden units of each component, the relevant one first.")
     training: Training = group(Training())

@@ -14,6 +14,8 @@ from pgbm_jax.energy import _products
 from pgbm_jax.energy.blocks import Block, State, View
 from pgbm_jax.energy.units import Gaussian
 
+_PRECISION_FLOOR = 1e-2
+
 Params = Any
 """An array for a leaf term, and a dictionary of its parts' parameters for a composition."""
 
@@ -166,7 +168,7 @@ def bias(units: Block | View, initial: float = 0.0) -> Term:
     return _checked(Bias(_view(units), initial))
 
 
-def precision(units: Block | View, initial: float = 1.0, floor: float = 1e-2) -> Term:
+def precision(units: Block | View, initial: float = 1.0, floor: float = _PRECISION_FLOOR) -> Term:
     """E = sum_i p_i x_i^2 / 2 for Gaussian units. The parameter is log(p - floor), so p stays above `floor`."""
     view = _view(units)
     if not isinstance(view.block.unit, Gaussian):

@@ -15,6 +15,7 @@ from pgbm_jax.energy import _random
 
 Statistics = tuple[Array, ...]
 """A block's sufficient statistics, or natural parameters of the same structure."""
+_POOL_AXES = (-4, -2)
 
 
 class Moments(NamedTuple):
@@ -238,38 +239,38 @@ class Pooled(Unit):
 
     def sample(self, key: Array, natural: Statistics) -> Statistics:
         pools = self._split(self.mean(natural)[0], 0)
-        draw = _random.uniform(key, pools.shape[1:])
-        passed = [draw < edge for edge in itertools.accumulate(jnp.unstack(pools))]
-        on = jnp.stack([passed[0], *(now & ~before for before, now in itertools.pairwise(passed))])
-        return (self._join(on.astype(float), natural[0].shape),)
+        rows = pools.sum(-2, keepdims=True)
+        edges = jnp.cumsum(rows, -4) - rows + jnp.cumsum(pools, -2)
+        passed = (edges < _random.uniform(key, rows[..., :1, :, :, :].shape)).sum(_POOL_AXES, keepdims=True)
+        return (self._join((passed == self._places()).astype(float), natural[0].shape),)
 
     def log_normaliser(self, natural: Statistics) -> Array:
         # A pool's term sits at its first unit, so that the result has the map's shape as for any other unit.
-        pools = self._split(natural[0], -jnp.inf)
-        return self._join(jnp.zeros_like(pools).at[0].set(self._log_total(pools)), natural[0].shape)
+        totals = self._log_total(self._split(natural[0], -jnp.inf))
+        return self._join(jnp.where(self._places() == 0, totals, 0), natural[0].shape)
 
     def pool(self, value: Array) -> Array:
         """The pooling layer: the probability that some unit of each pool is on."""
-        return self._split(value, 0).sum(0)
+        return self._split(value, 0).sum(_POOL_AXES)
 
     @staticmethod
     def _log_total(pools: Array) -> Array:
-        top = jax.lax.stop_gradient(jnp.maximum(pools.max(0), 0))
-        return top + jnp.log(jnp.exp(-top) + jnp.exp(pools - top).sum(0))
+        top = jax.lax.stop_gradient(jnp.maximum(pools.max(_POOL_AXES, keepdims=True), 0))
+        return top + jnp.log(jnp.exp(-top) + jnp.exp(pools - top).sum(_POOL_AXES, keepdims=True))
+
+    def _places(self) -> Array:
+        return jnp.arange(self.size**2).reshape(self.size, 1, self.size, 1)
 
     def _split(self, maps: Array, fill: float) -> Array:
-        """[..., height, width, channels] to [place in the pool, ..., pool row, pool column, channels]."""
+        """[..., height, width, channels] to [..., pool row, row in it, pool column, column in it, channels]."""
         *batch, height, width, channels = maps.shape
         margins = [(0, 0)] * len(batch) + [(0, -height % self.size), (0, -width % self.size), (0, 0)]
         maps = jnp.pad(maps, margins, constant_values=fill)
-        rows, columns = maps.shape[-3] // self.size, maps.shape[-2] // self.size
-        pools = maps.reshape(*batch, rows, self.size, columns, self.size, channels)
-        return jnp.moveaxis(pools, (-4, -2), (0, 1)).reshape(self.size**2, *batch, rows, columns, channels)
+        return maps.reshape(*batch, -1, self.size, maps.shape[-2] // self.size, self.size, channels)
 
     def _join(self, pools: Array, shape: tuple[int, ...]) -> Array:
-        _, *batch, rows, columns, channels = pools.shape
-        maps = jnp.moveaxis(pools.reshape(self.size, self.size, *pools.shape[1:]), (0, 1), (-4, -2))
-        return maps.reshape(*batch, rows * self.size, columns * self.size, channels)[..., : shape[-3], : shape[-2], :]
+        *batch, rows, _, columns, _, channels = pools.shape
+        return pools.reshape(*batch, rows * self.size, columns * self.size, channels)[..., : shape[-3], : shape[-2], :]
 
 
 def _coin(key: Array, logit: Array) -> Array:

@@ -1,7 +1,7 @@
 """Objectives on any energy, and the loop that minimises them."""
 
 from pgbm_jax.learning.contrastive import Contrastive, Sparsity
-from pgbm_jax.learning.discriminative import Discriminative
+from pgbm_jax.learning.discriminative import Discriminative, SwitchGuidance
 from pgbm_jax.learning.loop import DivergenceError, Monitor, TrainState, train
 from pgbm_jax.learning.objective import Loss, Objective, combine
 from pgbm_jax.learning.penalties import weight_decay, zero_mean_filters
@@ -28,6 +28,7 @@ __all__ = [
     "PersistentChains",
     "Sparsity",
     "Stages",
+    "SwitchGuidance",
     "TrainState",
     "combine",
     "train",

@@ -1,4 +1,4 @@
-"""The loss on labels."""
+"""Losses on what a model infers: its labels, or its switches."""
 
 import dataclasses
 from typing import Any
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pgbm_jax.energy import _random
-from pgbm_jax.energy._conditioned import Conditioned
+from pgbm_jax.energy._conditioned import Conditioned, _leading
 from pgbm_jax.energy.evidence import Evidence, Given, as_evidence
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.inference.exact import log_posterior
@@ -34,15 +34,12 @@ class Discriminative(Objective):
             raise ValueError(f"A dropout of {self.dropout} must lie in [0, 1), and needs mean-field inference.")
 
     def loss(self, key: Array, params: Params, carry: Any, batch: Given, weights: Array) -> Loss:
-        evidence = as_evidence(batch)
-        values, known = dict(evidence.values), dict(evidence.known or {})
-        labels, shares = values.pop(self.label), _shares(weights * known.pop(self.label, 1))
-        rest = Evidence(values, known, evidence.present)
+        labels, known, rest = _withheld(as_evidence(batch), self.label)
         if self.inference is None:
             log_probabilities = log_posterior(self.model, params, rest, self.label)
         else:
             log_probabilities = self._approximate(key, params, rest, self.inference)
-        value = -shares @ (labels * log_probabilities).sum(-1)
+        value = -_shares(weights * known) @ (labels * log_probabilities).sum(-1)
         return Loss(value, carry, {"label_loss": value})
 
     def _approximate(self, key: Array, params: Params, rest: Evidence, inference: MeanField) -> Array:
@@ -54,3 +51,29 @@ class Discriminative(Objective):
             state[name] = tuple(part * kept / (1 - self.dropout) for part in state[name])
         natural = conditioned.naturals(state, [self.label])[self.label]
         return jax.nn.log_softmax(conditioned.blocks[self.label].unit.value(natural))
+
+
+@dataclasses.dataclass(frozen=True)
+class SwitchGuidance(Objective):
+    """-log q(switch | the other evidence) under mean-field, averaged over the switches that the batch has as known.
+
+    It teaches a gate from hints, such as "this border is clutter". The gradient flows through the sweeps.
+    """
+
+    model: Term
+    inference: MeanField = dataclasses.field(default_factory=MeanField)
+    switch: str = "z"
+
+    def loss(self, key: Array, params: Params, carry: Any, batch: Given, weights: Array) -> Loss:
+        hints, known, rest = _withheld(as_evidence(batch), self.switch)
+        natural = self.inference._infer(key, Conditioned(self.model, params, rest))[1][self.switch]
+        losses = -(hints * jax.nn.log_softmax(self.model.block(self.switch).unit.value(natural))).sum(-1)
+        counted = jnp.expand_dims(weights, range(1, losses.ndim)) * _leading(known, losses) * jnp.ones_like(losses)
+        value = (_shares(counted if rest.present is None else counted * rest.present) * losses).sum()
+        return Loss(value, carry, {"switch_loss": value})
+
+
+def _withheld(evidence: Evidence, name: str) -> tuple[Array, Any, Evidence]:
+    """A block's values, which of them are known, and the evidence without it."""
+    values, known = dict(evidence.values), dict(evidence.known or {})
+    return values.pop(name), known.pop(name, True), Evidence(values, known, evidence.present)

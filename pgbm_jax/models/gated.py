@@ -17,7 +17,9 @@ def pgbm(inputs: int, hidden: Sequence[int], *, visible: Unit = _BINARY, dtype: 
     """
     v, z = Block("v", visible, (inputs,)), Block("z", Switch(len(hidden)), (inputs,))
     groups = [Block(f"h{r}", _BINARY, (size,)) if size else None for r, size in enumerate(hidden)]
-    return _gated(v, z, groups, lambda seen, h: dense(seen, h, dtype=dtype))
+    components = _components(v, z, groups, lambda seen, h: dense(seen, h, dtype=dtype))
+    # Gaussian components differ in their normalisers by far more than binary ones, and the bias makes up for it.
+    return compose(**components, **({"switch_bias": bias(z)} if isinstance(visible, Gaussian) else {}))
 
 
 def supervised_pgbm(
@@ -34,10 +36,14 @@ def supervised_pgbm(
 def convolutional_pgbm(
     channels: int, filters: Sequence[int], size: int, pool: int = 1, *, visible: Unit = _BINARY, dtype: str = "float32"
 ) -> Term:
-    """A PGBM on maps [height, width, channels], with one switch for all channels of a position."""
+    """A PGBM on maps [height, width, channels], with one switch for all channels of a position.
+
+    The switches have a bias, which decides them where a map is empty.
+    """
     v, z = Block("v", visible, (None, None, channels)), Block("z", Switch(len(filters)), (None, None))
     groups = [Block(f"h{r}", _detectors(pool), (None, None, n)) if n else None for r, n in enumerate(filters)]
-    return _gated(v, z, groups, lambda seen, h: conv(seen, h, size, dtype=dtype))
+    components = _components(v, z, groups, lambda seen, h: conv(seen, h, size, dtype=dtype))
+    return compose(**components, switch_bias=bias(z))
 
 
 def implicit_mixture(inputs: int, hidden: Sequence[int], *, visible: Unit = _BINARY, dtype: str = "float32") -> Term:
@@ -51,11 +57,9 @@ def implicit_mixture(inputs: int, hidden: Sequence[int], *, visible: Unit = _BIN
     return compose(**{f"component{r}": component(r) for r in range(len(hidden))})
 
 
-def _gated(v: Block, z: Block, groups: Sequence[Block | None], couple: Callable[[View, Block], Term]) -> Term:
+def _components(v: Block, z: Block, groups: Sequence[Block | None], couple: Callable[[View, Block], Term]) -> dict[str, Term]:
     def component(seen: View, h: Block | None) -> Term:
         hidden_terms = {"weights": couple(seen, h), "hidden_bias": bias(h)} if h else {}
         return compose(**_input_terms(seen), **hidden_terms)
 
-    components = {f"component{r}": component(gate(v, z, r), h) for r, h in enumerate(groups)}
-    # Gaussian components differ in their normalisers by far more than binary ones, and the bias makes up for it.
-    return compose(**components, **({"switch_bias": bias(z)} if isinstance(v.unit, Gaussian) else {}))
+    return {f"component{r}": component(gate(v, z, r), h) for r, h in enumerate(groups)}

@@ -1,0 +1,62 @@
+"""Boxes (x0, y0, x1, y1): drawing them from maps, scoring them, and the baselines that need no learning."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from pgbm_jax.vision import preprocessing
+
+_EDGE_SIDE, _EDGE_TAIL = 128, 0.03
+
+
+class BoxScores(NamedTuple):
+    """The mean IoU, and the percentage of boxes whose IoU is above 0.5. Both are averaged per class first."""
+
+    mean_iou: float
+    corloc: float
+
+
+def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Intersection over union of boxes on the last axis."""
+    first, second = np.asarray(first, float), np.asarray(second, float)
+    overlap = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first[..., :2], second[..., :2])
+    intersection = overlap.clip(0).prod(-1)
+    return intersection / (sum((box[..., 2:] - box[..., :2]).prod(-1) for box in (first, second)) - intersection)
+
+
+def score_boxes(predicted: np.ndarray, true: np.ndarray, labels: np.ndarray) -> BoxScores:
+    """Scores boxes [count, 4] against the true ones."""
+    overlaps = iou(predicted, true)
+    by_class = [overlaps[labels == label] for label in np.unique(labels)]
+    mean_iou, share = np.mean([(own.mean(), (own > 0.5).mean()) for own in by_class], 0)
+    return BoxScores(round(float(mean_iou), 4), round(100 * float(share), 2))
+
+
+def percentile_box(weights: np.ndarray, tail: float = 0.05) -> np.ndarray:
+    """The paper's rule: from `tail` to 1 - `tail` of the cumulative row and column sums, in shares of the sides."""
+    edges = []
+    for axis in (0, 1):
+        totals = np.concatenate([[0], np.cumsum(weights.sum(axis, float) + 1e-12)])
+        edges.append(np.interp([tail, 1 - tail], totals / totals[-1], np.linspace(0, 1, len(totals))))
+    return np.array(edges).T.ravel()
+
+
+def in_pixels(box: Sequence[float] | np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """A box in shares of the sides, as whole pixels of an image of this width and height. It is never empty."""
+    sides = np.array(size)
+    start = np.round(np.array(box[:2]) * sides).clip(0, sides - 1)
+    return np.concatenate([start, np.round(np.array(box[2:]) * sides).clip(start + 1, sides)]).astype(int)
+
+
+def central_box(size: tuple[int, int], share: float = 0.9) -> np.ndarray:
+    """The central `share` of each side, in pixels."""
+    return in_pixels([(1 - share) / 2] * 2 + [(1 + share) / 2] * 2, size)
+
+
+def edge_energy_box(image: Image.Image) -> np.ndarray:
+    """The box that holds most of the image's gradient, in pixels."""
+    energy = ndimage.gaussian_gradient_magnitude(preprocessing.grey(image, _EDGE_SIDE), 1)
+    return in_pixels(percentile_box(energy**2, _EDGE_TAIL), image.size)

@@ -1,0 +1,73 @@
+"""Training examples for a gate: photographs laid on clutter, at random places and sizes.
+
+Nothing in a collage tells where its frame is, so a gate that learns from them cannot settle for the centre.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps
+from scipy import fft
+
+_SCALES = (0.6, 1.15)
+_OVERHANG = 0.1
+_TILE_SHARES = (0.08, 0.25)
+
+
+class Placement(NamedTuple):
+    """Where a photograph lies, as a box in shares of the collage. x0 is above x1 if it is mirrored."""
+
+    x0: float
+    y0: float
+    x1: float
+    y1: float
+
+    def coordinates(self, cells: int) -> tuple[np.ndarray, np.ndarray]:
+        """For the rows and the columns of a square map: y and x in the photograph, from 0 to 1 inside it."""
+        centres = (np.arange(cells) + 0.5) / cells
+        return (centres[:, None] - self.y0) / (self.y1 - self.y0), (centres - self.x0) / (self.x1 - self.x0)
+
+
+def collage(
+    rng: np.random.Generator, photograph: Image.Image, backgrounds: Sequence[Image.Image], side: int
+) -> tuple[Image.Image, Placement]:
+    """A grey square with the photograph somewhere on it."""
+    scale = side * np.exp(rng.uniform(*np.log(_SCALES))) / max(photograph.size)
+    size = np.maximum(np.round(scale * np.array(photograph.size)).astype(int), 1)
+    slack, overhang = side - size, _OVERHANG * size
+    corner = np.round(rng.uniform(np.minimum(slack, 0) - overhang, np.maximum(slack, 0) + overhang)).astype(int)
+    shrunk, mirrored = photograph.convert("L").resize(tuple(size), Image.Resampling.BILINEAR), rng.random() < 0.5
+    canvas = _clutter(rng, shrunk, backgrounds, side)
+    canvas.paste(ImageOps.mirror(shrunk) if mirrored else shrunk, tuple(corner))
+    (x0, y0), (x1, y1) = corner / side, (corner + size) / side
+    return canvas, Placement(x1, y0, x0, y1) if mirrored else Placement(x0, y0, x1, y1)
+
+
+def _clutter(
+    rng: np.random.Generator, photograph: Image.Image, backgrounds: Sequence[Image.Image], side: int
+) -> Image.Image:
+    kind, pixels = rng.integers(4 if backgrounds else 3), np.asarray(photograph)
+    if kind == 0:
+        return Image.new("L", (side, side), int(np.median(pixels[[0, -1]])))
+    if kind == 1:
+        return Image.fromarray(_noise(rng, side))
+    if kind == 2:
+        return Image.fromarray(_tiled_corner(rng, pixels, side))
+    return backgrounds[rng.integers(len(backgrounds))].convert("L").resize((side, side), Image.Resampling.BILINEAR)
+
+
+def _noise(rng: np.random.Generator, side: int) -> np.ndarray:
+    """A texture of random grain, direction, sharpness and contrast."""
+    rows, columns, angle = fft.fftfreq(side)[:, None], fft.rfftfreq(side), rng.choice([0, np.pi / 2, rng.uniform(0, np.pi)])
+    along, across = rows * np.cos(angle) + columns * np.sin(angle), columns * np.cos(angle) - rows * np.sin(angle)
+    frequency = np.hypot(along * np.exp(rng.exponential(1.0)), across) / np.exp(rng.uniform(-4, -1))
+    field = fft.irfft2(fft.rfft2(rng.normal(size=(side, side))) / (1 + frequency**2), (side, side))
+    field = np.tanh((field / field.std() + rng.normal()) * np.exp(rng.uniform(-1, 1.5)))
+    return (127 + rng.uniform(20, 127) * field).astype(np.uint8)
+
+
+def _tiled_corner(rng: np.random.Generator, pixels: np.ndarray, side: int) -> np.ndarray:
+    height, width = (max(1, round(length * rng.uniform(*_TILE_SHARES))) for length in pixels.shape)
+    tile = np.rot90(pixels[:: rng.choice([-1, 1]), :: rng.choice([-1, 1])][:height, :width], rng.integers(4))
+    return np.pad(tile, [(0, side)] * 2, "symmetric")[:side, :side].copy()

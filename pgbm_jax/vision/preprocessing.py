@@ -1,0 +1,53 @@
+"""From a photograph to the input of a convolutional model. Padding comes last, so it never changes a value."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+from scipy import fft, ndimage
+
+_CUTOFF_CYCLES_PER_PIXEL = 0.4
+_NEIGHBOURHOOD_PIXELS = 4.0
+_FAINTEST_CONTRAST = 1e-4
+
+
+def grey(image: Image.Image, long_side: int, least: int = 1) -> np.ndarray:
+    """Grey values in [0, 1], resized so that the longer side has `long_side` pixels and neither under `least`."""
+    width, height = (max(least, round(side * long_side / max(image.size))) for side in image.size)
+    return np.asarray(image.convert("L").convert("F").resize((width, height), Image.Resampling.BILINEAR)) / 255
+
+
+def whiten(image: np.ndarray) -> np.ndarray:
+    """Flattens the 1/f spectrum of natural images, and cuts the highest frequencies, as Olshausen and Field did."""
+    rows, columns = (np.arange(side) / (2 * side) for side in image.shape)
+    frequency = np.hypot(rows[:, None], columns)
+    gain = frequency * np.exp(-((frequency / _CUTOFF_CYCLES_PER_PIXEL) ** 4))
+    return fft.idctn(fft.dctn(image) * gain.astype(np.float32))
+
+
+def normalise_contrast(image: np.ndarray) -> np.ndarray:
+    """Divides by the local deviation, but by no less than its mean, so that flat regions stay flat."""
+    centred = image - ndimage.gaussian_filter(image, _NEIGHBOURHOOD_PIXELS)
+    deviation = np.sqrt(ndimage.gaussian_filter(centred**2, _NEIGHBOURHOOD_PIXELS))
+    return centred / np.maximum(deviation, max(deviation.mean(), _FAINTEST_CONTRAST))
+
+
+def prepare(image: Image.Image, long_side: int) -> np.ndarray:
+    """A map [height, width, 1]: grey, resized, whitened and normalised."""
+    return normalise_contrast(whiten(grey(image, long_side)))[..., None]
+
+
+def pad(maps: Sequence[np.ndarray], shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    """Maps of any sizes up to `shape` as one array, and the mask of the positions that are present."""
+    padded = np.zeros((len(maps), *shape, *maps[0].shape[2:]), maps[0].dtype)
+    present = np.zeros((len(maps), *shape), bool)
+    for at, one in enumerate(maps):
+        padded[at, : one.shape[0], : one.shape[1]], present[at, : one.shape[0], : one.shape[1]] = one, True
+    return padded, present
+
+
+def crops(rng: np.random.Generator, maps: Sequence[np.ndarray], count: int, side: int) -> list[np.ndarray]:
+    """Random squares from the maps in turn. A map that is too small gives a smaller one."""
+    chosen = [maps[at % len(maps)] for at in range(count)]
+    corners = [rng.integers(np.maximum(np.array(one.shape[:2]) - side, 0) + 1) for one in chosen]
+    return [one[top : top + side, left : left + side] for one, (top, left) in zip(chosen, corners, strict=True)]

@@ -1,0 +1,71 @@
+"""Dense SIFT, as VLFeat defines it: 4 x 4 cells of 8 orientations under a Gaussian window."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+DESCRIPTOR_SIZE = 128
+_CELLS, _ORIENTATIONS = 4, 8
+_WINDOW_CELLS = 2.0
+_LARGEST_ENTRY = 0.2
+
+
+def grid_size(pixels: int, cell: int = 4, step: int = 6) -> int:
+    """How many descriptors fit along a side. The centres of a descriptor's cells span 3 * `cell` + 1 pixels."""
+    return max((pixels - 1 - (_CELLS - 1) * cell) // step + 1, 0)
+
+
+@functools.partial(jax.jit, static_argnames=("cell", "step"))
+def dense_sift(
+    images: Array, sizes: Array | None = None, *, cell: int = 4, step: int = 6, faint: float = 0.0
+) -> Array:
+    """Descriptors [batch, rows, columns, 128] of grey images [batch, height, width].
+
+    Args:
+        images: Values in [0, 1].
+        sizes: The height and width of each image, if they are padded at the bottom and right. Only the first
+            `grid_size` rows and columns of descriptors then count, and they equal those of the bare image.
+        cell: The side of a cell in pixels.
+        step: The pixels between descriptors.
+        faint: Descriptors have length 1, but those whose mean gradient is below this shrink with it. A flat patch
+            gives zeros.
+    """
+    sizes = jnp.tile(jnp.array(images.shape[1:]), (len(images), 1)) if sizes is None else sizes
+    describe = functools.partial(_describe, cell=cell, step=step, faint=faint)
+    return jax.vmap(describe)(jnp.asarray(images, float), sizes)
+
+
+def _describe(image: Array, size: Array, cell: int, step: int, faint: float) -> Array:
+    down, right = _derivative(image, size[0]), _derivative(image.T, size[1]).T
+    turns = jnp.arctan2(down, right) * _ORIENTATIONS / (2 * math.pi)
+    gap = jnp.abs(turns % _ORIENTATIONS - jnp.arange(_ORIENTATIONS)[:, None, None])
+    planes = jnp.hypot(down, right) * jax.nn.relu(1 - jnp.minimum(gap, _ORIENTATIONS - gap))
+    rows, columns = (_cell_weights(padded, real, cell, step) for padded, real in zip(image.shape, size, strict=True))
+    sums = jnp.einsum("ray,oyx,cbx->rcabo", rows, planes, columns).reshape(len(rows), len(columns), DESCRIPTOR_SIZE)
+    strength = sums.sum(-1, keepdims=True) / ((_CELLS - 1) * cell + 1) ** 2
+    return _unit(jnp.minimum(_unit(sums), _LARGEST_ENTRY)) * jnp.minimum(strength / jnp.maximum(faint, 1e-6), 1)
+
+
+def _derivative(image: Array, height: Array) -> Array:
+    """Central differences down the rows, and one-sided ones at the edges."""
+    row = jnp.arange(len(image))
+    above, below = jnp.maximum(row - 1, 0), jnp.minimum(row + 1, height - 1)
+    return jnp.where((row < height)[:, None], (image[below] - image[above]) / jnp.maximum(below - above, 1)[:, None], 0)
+
+
+def _cell_weights(padded: int, real: Array, cell: int, step: int) -> Array:
+    """[descriptor, cell, pixel] along one side: a triangle times the window, with the edge pixels continued."""
+    offsets = np.arange(1 - cell, cell)
+    from_centre = cell * (np.arange(_CELLS)[:, None] - (_CELLS - 1) / 2) - offsets
+    taps = (1 - np.abs(offsets) / cell) * np.exp(-0.5 * (from_centre / (_WINDOW_CELLS * cell)) ** 2)
+    centres = step * np.arange(grid_size(padded, cell, step))[:, None] + cell * np.arange(_CELLS)
+    pixels = jnp.clip(centres[..., None] - offsets, 0, real - 1)
+    return (jax.nn.one_hot(pixels, padded) * taps[..., None].astype(np.float32)).sum(-2)
+
+
+def _unit(vectors: Array) -> Array:
+    return vectors / (jnp.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-7)
