@@ -4,7 +4,8 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 ROOT = Path(__file__).parent
-COMMANDS = ("benchmark", "digits", "download", "predict", "report", "study")
+COMMANDS = ("benchmark", "digits", "download", "localize", "predict", "recognize", "report", "study")
+BACKBONES = ["huggingface_hub>=0.30", "safetensors>=0.4"]
 
 setup(
     name="pgbm-jax",
@@ -20,6 +21,6 @@ setup(
     package_data={"pgbm_jax": ["py.typed"], "pgbm_experiments": ["presets/*.flags", "presets/*/*.flags"]},
     include_package_data=False,
     install_requires=(ROOT / "requirements.txt").read_text(encoding="utf-8").splitlines(),
-    extras_require={"dev": ["ipykernel", "mypy", "nbclient", "pytest-xdist", "ruff"]},
+    extras_require={"backbones": BACKBONES, "dev": [*BACKBONES, "ipykernel", "mypy", "nbclient", "pytest-xdist", "ruff"]},
     entry_points={"console_scripts": [f"pgbm-{name} = pgbm_experiments.{name}:main" for name in COMMANDS]},
 )

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import jax
 from absl import app, flags
@@ -18,13 +18,15 @@ from pgbm_jax._settings import setting
 from pgbm_jax.workdir import Workdir
 
 log = logging.getLogger("pgbm_jax")
+_PRESETS = Path(__file__).parent / "presets"
+_Config = TypeVar("_Config")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Launch:
     """How a training command runs. None of it changes the result beyond rounding."""
 
-    stage_cache: str = setting("", "A folder in which runs share the training stages that they have in common.")
+    stage_cache: str = setting("", "A folder in which runs share the stages and features that they have in common.")
     checkpoint_seconds: float = setting(10.0, "The least time between checkpoints.")
     compilation_cache: str = setting("", "A folder that keeps compiled programs for later runs.")
     distributed: bool = setting(False, "Join other hosts, which JAX finds by itself on a TPU slice or under Slurm.")
@@ -84,10 +86,20 @@ def given_flags(defaults: Any, values: flags.FlagValues) -> dict[str, Any]:
     return given
 
 
-def read_flagfile(defaults: Any, path: Path) -> dict[str, Any]:
-    values = flags.FlagValues()
+def configured(defaults: _Config, given: Mapping[str, Any]) -> _Config:
+    """A config with the given settings, checked."""
+    if unknown := given.keys() - _settings.flatten(defaults).keys():
+        raise ValueError(f"There is no setting {', '.join(sorted(unknown))}.")
+    config = _settings.updated(defaults, given)
+    _settings.check(config)
+    return config
+
+
+def read_presets(defaults: Any, folder: str, *names: str) -> dict[str, Any]:
+    """The settings in those of the named flagfiles that exist, later ones over earlier ones."""
+    values, paths = flags.FlagValues(), [_PRESETS / folder / f"{name}.flags" for name in names]
     define_flags(defaults, values)
-    values(["preset", f"--flagfile={path}"])
+    values(["preset", *(f"--flagfile={path}" for path in paths if path.exists())])
     return given_flags(defaults, values)
 
 

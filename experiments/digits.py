@@ -28,7 +28,6 @@ from pgbm_jax.evaluation import error_percent, ink_auc
 from pgbm_jax.inference import annealed_log_partition
 from pgbm_jax.workdir import Workdir
 
-_PRESETS = Path(__file__).parent / "presets"
 _AUTHORS_SETS = ("back-rand", "back-image")
 _EXAMPLES_SHOWN, _ROWS_FOR_AUC = 14, 5000
 
@@ -53,15 +52,10 @@ class Config:
 
 def configure(**given: Any) -> Config:
     """The config of a command line, from its flags as keywords: the preset's settings, and those given over them."""
-    config = _settings.updated(Config(), given)
-    if unknown := given.keys() - _settings.flatten(config).keys():
-        raise ValueError(f"There is no setting {', '.join(sorted(unknown))}.")
-    _settings.check(config)
+    config = _cli.configured(Config(), given)
     preset, model = _preset(config), config.classifier.model
-    values: dict[str, Any] = {}
-    for name in ("common", model, *(("few-labels", f"{model}-few-labels") if config.labels else ())):
-        if (path := _PRESETS / preset / f"{name}.flags").exists():
-            values |= _cli.read_flagfile(config, path)
+    few = ("few-labels", f"{model}-few-labels") if config.labels else ()
+    values = _cli.read_presets(config, preset, "common", model, *few)
     if given.get("visible") == "gaussian":
         values |= FOR_GAUSSIAN_UNITS
     if model in RBMS:  # The RBM is then the model, so --epochs and the like are its own.
@@ -155,8 +149,7 @@ def _draw(classifier: Classifier, data: Dataset, folder: Workdir) -> None:
         "inpainting": figures.inpainting(key, classifier, x),
         **({"switches": figures.switches(classifier, x)} if classifier.is_gated else {}),
     }
-    for name, figure in drawn.items():
-        plots.save(figure, folder.path / "figures" / f"{name}.png")
+    folder.save_figures(drawn)
 
 
 def _summarise(results: Mapping[str, Any], path: Path) -> None:

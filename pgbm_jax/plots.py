@@ -25,7 +25,7 @@ def save(figure: Figure, path: os.PathLike[str] | str) -> None:
 def image_rows(rows: Mapping[str, np.ndarray], title: str = "") -> Figure:
     """Named rows of examples with values in [0, 1], one above the other, such as inputs and their switches."""
     columns = len(next(iter(rows.values())))
-    figure = Figure((1.5 + _CELL_INCHES * columns, 0.4 + _CELL_INCHES * len(rows)), layout="constrained")
+    figure = Figure((1.7 + _CELL_INCHES * columns, 0.4 + _CELL_INCHES * len(rows)), layout="constrained")
     for axes, (name, examples) in zip(figure.subplots(len(rows), squeeze=False)[:, 0], rows.items(), strict=True):
         _show(axes, _mosaic(examples, columns))
         axes.set_ylabel(name, rotation=0, ha="right", va="center", parse_math=False)
@@ -40,6 +40,18 @@ def filters(groups: Mapping[str, np.ndarray], columns: int = 10) -> Figure:
         reach = np.abs(stack).max(tuple(range(1, stack.ndim)), keepdims=True)
         _show(axes, _mosaic(0.5 + stack / (2 * reach + 1e-12), min(columns, len(stack))))
         axes.set_title(name, parse_math=False)
+    return figure
+
+
+def gallery(pictures: Sequence[tuple[str, np.ndarray]], title: str = "", columns: int = 6) -> Figure:
+    """RGB pictures of any sizes, each with a caption."""
+    rows = math.ceil(len(pictures) / columns)
+    figure = Figure((1.9 * columns, 1.75 * rows + 0.4), layout="constrained")
+    for at, (caption, picture) in enumerate(pictures):
+        axes = figure.add_subplot(rows, columns, at + 1, xticks=[], yticks=[], frame_on=False)
+        axes.imshow(picture)
+        axes.set_title(caption, fontsize=9, parse_math=False)
+    figure.suptitle(title, parse_math=False)
     return figure
 
 

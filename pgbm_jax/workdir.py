@@ -5,14 +5,16 @@ import importlib.metadata
 import json
 import os
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
 import filelock
 import jax
+from matplotlib.figure import Figure
 
-from pgbm_jax import __version__, _files, checkpoints
+from pgbm_jax import __version__, _files, checkpoints, plots
 from pgbm_jax._progress import log
 from pgbm_jax._stage_monitor import StageMonitor
 from pgbm_jax.hardware import describe_device
@@ -97,6 +99,15 @@ class Workdir(Stages):
         if self.writes:
             checkpoints.save(self.path / _MODEL, tree, metadata)
 
+    def save_figures(self, figures: Mapping[str, Figure]) -> None:
+        """Writes figures/NAME.png for each."""
+        for name, figure in figures.items():
+            plots.save(figure, self.path / "figures" / f"{name}.png")
+
+    def cache(self, name: str) -> Path:
+        """A folder for arrays that can be computed again: in the stage cache if there is one."""
+        return Path(self._stage_cache or self.path / "cache", name)
+
     def finish(self, results: dict[str, Any]) -> dict[str, Any]:
         """Writes results.json, and returns it: `results`, with the versions, the device and the time.
 
@@ -151,13 +162,16 @@ class Workdir(Stages):
             _files.write_text(self.path / name, json.dumps(data, indent=2) + "\n")
 
 
-def load_model(workdir: os.PathLike[str] | str) -> checkpoints.Checkpoint:
-    """Checks and opens the final model of a finished run."""
+def load_model(workdir: os.PathLike[str] | str, kind: str | None = None) -> checkpoints.Checkpoint:
+    """Checks and opens the final model of a finished run, which must be of this kind if one is given."""
     path = Path(workdir).expanduser()
     if not (path / _MODEL).is_dir():
-        state = "has not finished: run its command again" if (path / _RUN).exists() else "is not the workdir of a run"
+        state = "has not finished: run its command again" if (path / _RUN).exists() else "is not the workdir of a finished run"
         raise FileNotFoundError(f"{path} {state}.")
-    return checkpoints.load(path / _MODEL)
+    model = checkpoints.load(path / _MODEL)
+    if kind and model.metadata.get("kind") != kind:
+        raise ValueError(f"{path} holds a {model.metadata.get('kind')}, not a {kind}.")
+    return model
 
 
 def _leftovers() -> set[str]:

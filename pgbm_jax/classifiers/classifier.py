@@ -112,9 +112,10 @@ class Classifier:
 
 def load_classifier(workdir: os.PathLike[str] | str) -> Classifier:
     """The classifier of a finished pgbm-digits run."""
-    params, metadata = load_model(workdir)
-    if metadata["kind"] != "classifier":
-        raise ValueError(f"{workdir} holds a {metadata['kind']}, not a classifier.")
+    return restore(*load_model(workdir, "classifier"))
+
+
+def restore(params: Params, metadata: dict[str, Any]) -> Classifier:
     settings = _settings.updated(Settings(), metadata["settings"])
     return Classifier(
         settings, tuple(metadata["input_shape"]), np.array(metadata["classes"]), params, metadata["resizes"]

@@ -32,10 +32,15 @@ class Split(NamedTuple):
 
 
 def object_classes(folder: Path, wanted: Sequence[str] = ()) -> Classes:
-    """The class folders in `folder`, or the `wanted` ones. BACKGROUND_Google is not a class."""
+    """The class folders in `folder`, or the `wanted` ones. BACKGROUND_Google is not a class.
+
+    A folder that holds only images is one class.
+    """
     classes = {name: files for name, files in images.list_classes(folder).items() if name != BACKGROUND}
+    if not classes and (own := [path for path in images.list_images(folder) if path.parent == folder]):
+        classes = {folder.resolve().name: own}
     if not classes:
-        raise ValueError(f"{folder} holds no class folders of images. Put each class's images in a folder inside it.")
+        raise ValueError(f"{folder} holds no images, and no class folders of images.")
     if unknown := [name for name in wanted if name not in classes]:
         raise ValueError(f"{folder} has no class {', '.join(unknown)}. It has {', '.join(list(classes)[:8])}, ...")
     return {name: files for name, files in classes.items() if not wanted or name in wanted}

@@ -35,6 +35,16 @@ def image_size(path: Path) -> tuple[int, int]:
         return (file.height, file.width) if sideways else file.size
 
 
+def check_images(paths: Sequence[Path]) -> None:
+    """Names the first file that is too large or cannot be decoded, so that no long run ends on it."""
+    for path in paths:
+        image_size(path)
+    for path in paths:
+        with _opened(path) as file:
+            file.draft("L", (1, 1))  # A JPEG is then decoded at an eighth of its size.
+            file.load()
+
+
 def list_images(folder: Path) -> list[Path]:
     """The image files at any depth in a folder, sorted. Hidden and stray files are passed over."""
     found = []

@@ -1,6 +1,19 @@
 """Flax NNX modules."""
 
+from pgbm_jax.networks.cdbn import CDBN, CPGDN, Projection
+from pgbm_jax.networks.convnet import ConvNet
+from pgbm_jax.networks.dinov2 import Dinov2, load_dinov2
 from pgbm_jax.networks.objectives import CrossEntropy, network_params
 from pgbm_jax.networks.stack import DeepStack
 
-__all__ = ["CrossEntropy", "DeepStack", "network_params"]
+__all__ = [
+    "CDBN",
+    "CPGDN",
+    "ConvNet",
+    "CrossEntropy",
+    "DeepStack",
+    "Dinov2",
+    "Projection",
+    "load_dinov2",
+    "network_params",
+]

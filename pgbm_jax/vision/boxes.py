@@ -10,6 +10,7 @@ from scipy import ndimage
 from pgbm_jax.vision import preprocessing
 
 _EDGE_SIDE, _EDGE_TAIL = 128, 0.03
+_LIGHTEST_BLOB = 0.2
 
 
 class BoxScores(NamedTuple):
@@ -35,13 +36,26 @@ def score_boxes(predicted: np.ndarray, true: np.ndarray, labels: np.ndarray) -> 
     return BoxScores(round(float(mean_iou), 4), round(100 * float(share), 2))
 
 
-def percentile_box(weights: np.ndarray, tail: float = 0.05) -> np.ndarray:
-    """The paper's rule: from `tail` to 1 - `tail` of the cumulative row and column sums, in shares of the sides."""
+def percentile_box(weights: np.ndarray, tail: float = 0.05, scale: float = 1.0) -> np.ndarray:
+    """The paper's rule: from `tail` to 1 - `tail` of the cumulative row and column sums, in shares of the sides.
+
+    The box is then stretched about its centre by `scale`.
+    """
     edges = []
     for axis in (0, 1):
         totals = np.concatenate([[0], np.cumsum(weights.sum(axis, float) + 1e-12)])
         edges.append(np.interp([tail, 1 - tail], totals / totals[-1], np.linspace(0, 1, len(totals))))
-    return np.array(edges).T.ravel()
+    start, end = np.array(edges).T
+    margin = (scale - 1) * (end - start) / 2
+    return np.concatenate([start - margin, end + margin]).clip(0, 1)
+
+
+def blob_box(weights: np.ndarray) -> np.ndarray:
+    """The box around the connected regions above zero, but for those far lighter than the heaviest, in shares."""
+    regions, _ = ndimage.label(weights >= min(weights.max(), np.finfo(np.float32).tiny))
+    masses = np.bincount(regions.ravel(), weights.clip(0).ravel())[1:]
+    rows, columns = np.nonzero(np.isin(regions, 1 + np.flatnonzero(masses >= _LIGHTEST_BLOB * masses.max())))
+    return np.array([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]) / np.tile(weights.shape[::-1], 2)
 
 
 def in_pixels(box: Sequence[float] | np.ndarray, size: tuple[int, int]) -> np.ndarray:

@@ -17,6 +17,12 @@ def grey(image: Image.Image, long_side: int, least: int = 1) -> np.ndarray:
     return np.asarray(image.convert("L").convert("F").resize((width, height), Image.Resampling.BILINEAR)) / 255
 
 
+def resized(values: np.ndarray, size: tuple[int, int], extent: tuple[float, float] | None = None) -> np.ndarray:
+    """A map at another width and height, bilinearly. `extent` is the width and height of the part to take."""
+    region = (0, 0, *extent) if extent else None
+    return np.asarray(Image.fromarray(np.asarray(values, np.float32)).resize(size, Image.Resampling.BILINEAR, region))
+
+
 def whiten(image: np.ndarray) -> np.ndarray:
     """Flattens the 1/f spectrum of natural images, and cuts the highest frequencies, as Olshausen and Field did."""
     rows, columns = (np.arange(side) / (2 * side) for side in image.shape)

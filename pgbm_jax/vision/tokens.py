@@ -31,9 +31,11 @@ class Tokens(NamedTuple):
 class Backbone:
     """Squeezes each image to a square, so that all of it is seen and one compiled shape serves."""
 
-    def __init__(self, name: str, cache: Path | None = None):
+    def __init__(self, name: str, cache: Path | None = None, digest: str | None = None):
         self._folder, self._cache, self._dtype = backbone_folder(name), cache, product_dtype()
         self.digest = _files.digest(self._folder / "model.safetensors")[:16]
+        if digest not in (None, self.digest):
+            raise ValueError(f"The backbone {name} has other weights than those that the model was trained on.")
 
     def tokens(self, image: Image.Image) -> Tokens:
         """The tokens of one image."""
