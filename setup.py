@@ -21,6 +21,9 @@ setup(
     package_data={"pgbm_jax": ["py.typed"], "pgbm_experiments": ["presets/*.flags", "presets/*/*.flags"]},
     include_package_data=False,
     install_requires=(ROOT / "requirements.txt").read_text(encoding="utf-8").splitlines(),
-    extras_require={"backbones": BACKBONES, "dev": [*BACKBONES, "ipykernel", "mypy", "nbclient", "pytest-xdist", "ruff"]},
+    extras_require={
+        "backbones": BACKBONES,
+        "dev": [*BACKBONES, "ipykernel", "mypy", "nbclient", "pytest-xdist", "ruff"],
+    },
     entry_points={"console_scripts": [f"pgbm-{name} = pgbm_experiments.{name}:main" for name in COMMANDS]},
 )

@@ -19,7 +19,7 @@ from pgbm_experiments import _cli
 from pgbm_experiments._cli import log
 from pgbm_jax import _files, _settings, plots
 from pgbm_jax._settings import group, setting
-from pgbm_jax.classifiers import Classifier, Settings, Training, figures, fit_classifier
+from pgbm_jax.classifiers import Classifier, Settings, Training, convolutional, figures, fit_classifier
 from pgbm_jax.classifiers.energies import RBMS
 from pgbm_jax.classifiers.recipe import check_settings
 from pgbm_jax.classifiers.settings import FOR_GAUSSIAN_UNITS
@@ -28,6 +28,8 @@ from pgbm_jax.evaluation import error_percent, ink_auc
 from pgbm_jax.inference import annealed_log_partition
 from pgbm_jax.workdir import Workdir
 
+_BUILDS_ON = {"rbm-fs": "rbm", "imrbm": "rbm", "discrbm": "rbm", "conv-pgbm": "cnn"}
+_CONVOLUTIONAL_NAMES = {"epochs": "conv_epochs", "pretrain_epochs": "conv_gate_epochs"}
 _AUTHORS_SETS = ("back-rand", "back-image")
 _EXAMPLES_SHOWN, _ROWS_FOR_AUC = 14, 5000
 
@@ -55,12 +57,14 @@ def configure(**given: Any) -> Config:
     config = _cli.configured(Config(), given)
     preset, model = _preset(config), config.classifier.model
     few = ("few-labels", f"{model}-few-labels") if config.labels else ()
-    values = _cli.read_presets(config, preset, "common", model, *few)
+    values = _cli.read_presets(config, preset, "common", _BUILDS_ON.get(model, ""), model, *few)
     if given.get("visible") == "gaussian":
         values |= FOR_GAUSSIAN_UNITS
     if model in RBMS:  # The RBM is then the model, so --epochs and the like are its own.
         given |= {f"pretrain_{name}": given[name] for name in _settings.flatten(Training()) if name in given}
         given |= {"pretrain_hidden": sum(given["hidden"])} if "hidden" in given else {}
+    if model in convolutional.MODELS:
+        given |= {own: given[name] for name, own in _CONVOLUTIONAL_NAMES.items() if name in given}
     return _settings.updated(config, {**values, **given, "preset": preset})
 
 
@@ -69,10 +73,12 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
     _settings.check(config)
     config.launch.start()
     settings = config.classifier
+    if config.likelihood_rows and settings.model == "cnn":
+        raise ValueError("likelihood_rows needs a model with an energy, and cnn has none.")
     bounded = settings.pretraining.visible != "gaussian"
     whole = load_dataset(config.dataset, data_dir=config.data_dir, seed=config.data_seed, bounded=bounded)
     data = whole.keeping_labels(config.labels, settings.seed) if config.labels else whole
-    check_settings(settings, data.train.x[0].size)
+    check_settings(settings, data.train.x.shape[1:])
     identity = {
         "command": "pgbm-digits",
         "data": whole.digest(),
@@ -142,13 +148,11 @@ def _likelihood(classifier: Classifier, x: np.ndarray) -> dict[str, float]:
 
 def _draw(classifier: Classifier, data: Dataset, folder: Workdir) -> None:
     x, key = data.test.x[:: max(1, len(data.test.x) // _EXAMPLES_SHOWN)][:_EXAMPLES_SHOWN], jax.random.key(0)
-    drawn = {
-        "filters": figures.filters(classifier),
-        "learning_curves": plots.learning_curves(folder.history),
-        "samples": figures.samples(key, classifier, x),
-        "inpainting": figures.inpainting(key, classifier, x),
-        **({"switches": figures.switches(classifier, x)} if classifier.is_gated else {}),
-    }
+    drawn = {"filters": figures.filters(classifier), "learning_curves": plots.learning_curves(folder.history)}
+    if "energy" in classifier.params:
+        drawn |= {"samples": figures.samples(key, classifier, x), "inpainting": figures.inpainting(key, classifier, x)}
+    if classifier.is_gated:
+        drawn["switches"] = figures.switches(classifier, x)
     folder.save_figures(drawn)
 
 

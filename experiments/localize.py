@@ -109,20 +109,27 @@ def _backgrounds(config: Config) -> list[Path]:
 def _notes(config: Config, split: caltech.Split, true_boxes: Mapping[Path, np.ndarray]) -> list[str]:
     wanted, held_out = config.train_per_class, caltech.flattened(split.test)[0]
     small = {name: len(files) for name, files in split.train.items() if len(files) < wanted}
-    notes = [f"{name} has only {count} images, fewer than {wanted}, and is used whole." for name, count in small.items()]
+    notes = [
+        f"{name} has only {count} images, fewer than {wanted}, and is used whole." for name, count in small.items()
+    ]
     if config.annotations and not held_out:
         notes.append("Every image is trained on, so none is scored.")
     elif config.annotations and not true_boxes:
         raise ValueError(f"{config.annotations} has no annotation for any held-out image, such as {held_out[0]}.")
     elif config.annotations and (missing := [str(path) for path in held_out if path not in true_boxes]):
-        notes.append(f"The annotation is missing for {len(missing)} images, which are not scored: {', '.join(missing[:10])}")
+        notes.append(
+            f"The annotation is missing for {len(missing)} images, which are not scored: {', '.join(missing[:10])}"
+        )
     return notes
 
 
 def _draw(localiser: Localiser, split: caltech.Split, true_boxes: Mapping[Path, np.ndarray], folder: Workdir) -> None:
     paths = caltech.flattened(split.test)[0] or caltech.flattened(split.train)[0]
     shown = paths[:: max(1, len(paths) // _EXAMPLES_SHOWN)][:_EXAMPLES_SHOWN]
-    drawn = {"switches": figures.switch_maps(localiser, shown, true_boxes), "learning_curves": plots.learning_curves(folder.history)}
+    drawn = {
+        "switches": figures.switch_maps(localiser, shown, true_boxes),
+        "learning_curves": plots.learning_curves(folder.history),
+    }
     if not localiser.backbone:
         drawn |= {"first_filters": figures.first_filters(localiser), "gate_filters": figures.gate_filters(localiser)}
     folder.save_figures(drawn)

@@ -43,11 +43,11 @@ class _Cell(NamedTuple):
     model: str
     labels: int
     seed: int
-    open_gate: bool
+    conv_open_gate: bool
 
     @property
     def folder(self) -> Path:
-        parts = [self.model, self.open_gate and "open-gate", self.labels and f"{self.labels}-labels"]
+        parts = [self.model, self.conv_open_gate and "open-gate", self.labels and f"{self.labels}-labels"]
         return Path(Path(self.dataset).name, "-".join(filter(None, [*parts, self.seed and f"seed-{self.seed}"])))
 
 
@@ -78,11 +78,16 @@ def _cells(config: Config) -> Iterator[_Cell]:
 def _run_model(config: Config, cell: _Cell, root: Path) -> None:
     given: dict[str, Any] = {**cell._asdict(), "data_dir": config.data_dir, "stage_cache": str(root / "stages")}
     if config.epochs:
-        given |= {name: config.epochs for name in _settings.flatten(digits.Config()) if name.endswith("epochs")}
+        given |= {
+            name: config.epochs
+            for name in _settings.flatten(digits.Config())
+            if name.endswith("epochs") and "slow" not in name
+        }
     wanted, results = digits.configure(**given), root / cell.folder / "results.json"
     settings = json.loads(json.dumps(_settings.flatten(wanted.classifier)))
     # A finished run with other settings is not passed over, so that pgbm-digits names the difference.
-    if not (results.exists() and settings.items() <= json.loads(results.read_bytes())["settings"].items()):
+    earlier = json.loads(results.read_bytes())["settings"] if results.exists() else None
+    if earlier is None or any(earlier.get(name, value) != value for name, value in settings.items()):
         digits.run(wanted, root / cell.folder)
 
 

@@ -166,7 +166,11 @@ def load_model(workdir: os.PathLike[str] | str, kind: str | None = None) -> chec
     """Checks and opens the final model of a finished run, which must be of this kind if one is given."""
     path = Path(workdir).expanduser()
     if not (path / _MODEL).is_dir():
-        state = "has not finished: run its command again" if (path / _RUN).exists() else "is not the workdir of a finished run"
+        state = (
+            "has not finished: run its command again"
+            if (path / _RUN).exists()
+            else "is not the workdir of a finished run"
+        )
         raise FileNotFoundError(f"{path} {state}.")
     model = checkpoints.load(path / _MODEL)
     if kind and model.metadata.get("kind") != kind:

@@ -2,6 +2,15 @@
 
 from pgbm_jax.classifiers.classifier import Classifier, load_classifier
 from pgbm_jax.classifiers.recipe import fit_classifier
-from pgbm_jax.classifiers.settings import MODELS, Settings, Stack, Training
+from pgbm_jax.classifiers.settings import MODELS, Convolutional, Settings, Stack, Training
 
-__all__ = ["MODELS", "Classifier", "Settings", "Stack", "Training", "fit_classifier", "load_classifier"]
+__all__ = [
+    "MODELS",
+    "Classifier",
+    "Convolutional",
+    "Settings",
+    "Stack",
+    "Training",
+    "fit_classifier",
+    "load_classifier",
+]

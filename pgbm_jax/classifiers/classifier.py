@@ -14,7 +14,7 @@ from jax import Array
 from scipy import special
 
 from pgbm_jax import _settings
-from pgbm_jax.classifiers import energies
+from pgbm_jax.classifiers import convolutional, energies
 from pgbm_jax.classifiers.settings import Settings
 from pgbm_jax.data.dataset import as_inputs
 from pgbm_jax.energy import Term
@@ -31,8 +31,8 @@ _FARTHEST_DEVIATIONS = 1e4
 class Classifier:
     """What `fit_classifier` returns. Its methods take examples in `input_shape`, or flattened to rows.
 
-    `params` has "energy", then "svm" or "stack" unless the energy classifies by itself, and "scaling" for Gaussian
-    units. `resizes` tells whether image files of another size are resized, as they were for training.
+    `params` has "energy" but for cnn, then "svm", "stack" or "network" unless the energy classifies by itself, and
+    "scaling" for Gaussian units. `resizes` tells whether image files of another size are resized, as they were for training.
     """
 
     settings: Settings
@@ -49,6 +49,10 @@ class Classifier:
     @property
     def energy(self) -> tuple[Term, Params]:
         """The model of the inputs, without the label's terms, and its parameters."""
+        if self.settings.model == "cnn":
+            raise ValueError("The model cnn has no energy.")
+        if self._is_convolutional:
+            return convolutional.gate_energy(self.settings, self._row_shape[-1]), self.params["energy"]
         model = energies.feature_energy(self.settings, math.prod(self.input_shape))
         return model, energies.feature_params(self.settings, self.params["energy"])
 
@@ -61,14 +65,15 @@ class Classifier:
         return special.softmax(self._map(self._scores, x).astype(float), 1)
 
     def features(self, x: np.ndarray) -> np.ndarray:
-        """The activations of the relevant units."""
+        """The activations of the relevant units, or of a network's last convolution."""
         return self._map(self._features, x)
 
     def switches(self, x: np.ndarray) -> np.ndarray:
         """The probability that each input value belongs to the relevant component, in the shape of `x`."""
         if not self.is_gated:
             raise ValueError(f"The model {self.settings.model} has no switches.")
-        return self._map(functools.partial(energies.switches, self.settings, self.energy[1]), x).reshape(np.shape(x))
+        infer = convolutional.switches if self._is_convolutional else energies.switches
+        return self._map(functools.partial(infer, self.settings, self.energy[1]), x).reshape(np.shape(x))
 
     def save(self, workdir: Workdir) -> None:
         """Makes this the final model of a run."""
@@ -81,10 +86,22 @@ class Classifier:
         }
         workdir.save_model(self.params, metadata)
 
+    @property
+    def _is_convolutional(self) -> bool:
+        return self.settings.model in convolutional.MODELS
+
+    @property
+    def _row_shape(self) -> tuple[int, ...]:
+        return convolutional.image_shape(self.settings, self.input_shape) if self._is_convolutional else (-1,)
+
     def _features(self, rows: np.ndarray) -> Array:
+        if self._is_convolutional:
+            return convolutional.features_and_scores(self.settings, len(self.classes), self.params, rows)[0]
         return energies.features(self.settings, self.energy[1], rows)
 
     def _scores(self, rows: np.ndarray) -> Array:
+        if self._is_convolutional:
+            return convolutional.features_and_scores(self.settings, len(self.classes), self.params, rows)[1]
         if "svm" in self.params:
             return self._features(rows) @ self.params["svm"]["weights"] + self.params["svm"]["bias"]
         if "stack" in self.params:
@@ -98,12 +115,12 @@ class Classifier:
             raise ValueError(
                 f"The model takes examples of shape {self.input_shape}, and the input has shape {x.shape}."
             )
-        return map_rows(lambda chunk: function(self._rows(chunk)), x)
+        return map_rows(lambda chunk: function(self._rows(chunk)), x, 100 if self._is_convolutional else 500)
 
     def _rows(self, x: np.ndarray) -> np.ndarray:
         """Examples as the energy sees them."""
         if "scaling" not in self.params:
-            return as_inputs(x, "The input").reshape(len(x), -1)
+            return as_inputs(x, "The input").reshape(len(x), *self._row_shape)
         scaling = self.params["scaling"]
         rows = (np.asarray(x, float).reshape(len(x), -1) - scaling["mean"]) / scaling["deviation"]
         as_inputs(np.where(np.isfinite(x), 0, x), "The input", bounded=False)

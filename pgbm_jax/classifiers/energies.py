@@ -17,10 +17,11 @@ RBMS = ("rbm", "rbm-fs")
 WITH_LABEL = ("discrbm", "supervised-pgbm", "semi-supervised-pgbm", "pgbm-dn1")
 UNITS: dict[str, Unit] = {"bernoulli": Bernoulli(), "continuous": ContinuousBernoulli(), "gaussian": Gaussian()}
 _GIBBS_SWEEPS = 20
+_Infer = Callable[[Params, Array], dict[str, Array]]
 
 
 def is_gated(settings: Settings) -> bool:
-    return settings.model not in (*RBMS, "discrbm")
+    return settings.model not in (*RBMS, "discrbm", "cnn")
 
 
 def pretraining_energy(settings: Settings, inputs: int, dtype: str = "float32") -> Term:
@@ -81,12 +82,14 @@ def label_scores(settings: Settings, classes: int, params: Params, rows: Array) 
     return log_posterior(full_energy(settings, rows.shape[1], classes), params, {"v": rows}, "y")
 
 
-def _posterior(settings: Settings, model: Term) -> Callable[[Params, Array], dict[str, Array]]:
-    start = first_switches(settings) if is_gated(settings) else None
+def _posterior(settings: Settings, model: Term) -> _Infer:
+    return posterior(settings, model, settings.sweeps, first_switches(settings) if is_gated(settings) else None)
 
+
+def posterior(settings: Settings, model: Term, sweeps: int, start: dict[str, list[float]] | None) -> _Infer:
     def infer(params: Params, row: Array) -> dict[str, Array]:
         if settings.inference == "mean-field":
-            return mean_field(model, params, {"v": row}, sweeps=settings.sweeps, start=start)
+            return mean_field(model, params, {"v": row}, sweeps=sweeps, start=start)
         # Every row gets the same random numbers, so that its result does not depend on its batch.
         key = jax.random.key(settings.seed)
         return gibbs_mean(key, model, params, {"v": row}, sweeps=_GIBBS_SWEEPS, burn_in=1, start=start)

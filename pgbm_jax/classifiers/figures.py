@@ -17,6 +17,10 @@ _SAMPLING_SWEEPS, _INPAINTING_SWEEPS = 100, 30
 
 def filters(classifier: Classifier) -> Figure:
     """The strongest filters of each component. A component without hidden units shows its bias."""
+    if classifier._is_convolutional:
+        kernels = {"first convolution": classifier.params["network"]["layers"]["layers"]["0"]["kernel"]}
+        kernels |= {"gate": classifier.energy[1]["component0"]["weights"]} if classifier.is_gated else {}
+        return plots.filters({name: np.moveaxis(kernel[:, :, 0], -1, 0) for name, kernel in kernels.items()}, 8)
     params = classifier.energy[1]
     components = [part for name, part in sorted(params.items()) if name.startswith("component")] or [params]
     groups = {}
@@ -51,7 +55,8 @@ def samples(key: jax.Array, classifier: Classifier, x: np.ndarray) -> Figure:
 def inpainting(key: jax.Array, classifier: Classifier, x: np.ndarray) -> Figure:
     """Examples with a band hidden, and the model's expectation of it."""
     (model, params), rows = classifier.energy, classifier._rows(x)
-    known = np.broadcast_to(np.abs(np.linspace(-1, 1, rows.shape[1], endpoint=False)) > 2 / 7, rows.shape)
+    outside_band = np.abs(np.linspace(-1, 1, rows[0].size, endpoint=False)) > 2 / 7
+    known = np.broadcast_to(outside_band.reshape(rows.shape[1:]), rows.shape)
     given = Evidence({"v": rows}, {"v": known})
     filled = jax.jit(lambda params: gibbs_mean(key, model, params, given, sweeps=_INPAINTING_SWEEPS)["v"])(params)
     parts = {"input": rows, "band hidden": rows * known, "inpainted": filled}
@@ -59,7 +64,7 @@ def inpainting(key: jax.Array, classifier: Classifier, x: np.ndarray) -> Figure:
 
 
 def _names(classifier: Classifier) -> list[str]:
-    count = len(classifier.settings.hidden)
+    count = 2 if classifier._is_convolutional else len(classifier.settings.hidden)
     if not classifier.is_gated:
         return ["hidden units"]
     if classifier.settings.model == "imrbm" or count > 2:

@@ -1,29 +1,25 @@
-"""Training a classifier: an RBM, then the model's own energy, then an SVM or a deep stack on its features."""
+"""Training a classifier: an RBM, then the model's own energy, then a read-out of its features."""
 
 import dataclasses
 import hashlib
 import itertools
 import math
-from typing import Any
 
 import jax
 import numpy as np
-import optax
 from scipy import special
 
 from pgbm_jax import _settings, learning, limits, models
-from pgbm_jax.classifiers import energies, optimisers
-from pgbm_jax.classifiers.classifier import Classifier, _stack
+from pgbm_jax.classifiers import convolutional, energies, optimisers, read_outs
+from pgbm_jax.classifiers.classifier import Classifier
 from pgbm_jax.classifiers.settings import Settings, Stack
 from pgbm_jax.data import UNLABELLED, Part
 from pgbm_jax.energy import Evidence, Term
 from pgbm_jax.energy.terms import Params
-from pgbm_jax.evaluation import error_percent, fit_linear_svm, rank_features
+from pgbm_jax.evaluation import error_percent, rank_features
 from pgbm_jax.hardware import product_dtype
 from pgbm_jax.inference import map_rows
-from pgbm_jax.networks import CrossEntropy, network_params
 
-_SELECTED_SHARES = (0.25, 0.5, 0.75)
 _USES_UNLABELLED_ROWS = ("imrbm", "discrbm", "pgbm", "semi-supervised-pgbm", "pgbm-dn1")
 
 
@@ -40,27 +36,38 @@ def fit_classifier(
 
     Labels are positions in `classes`, or -1 for none. `valid` only chooses among fits.
     """
-    check_settings(settings, math.prod(train.x.shape[1:]))
-    unfitted = dataclasses.replace(start, settings=settings) if start else _unfitted(settings, train.x, classes)
-    run, params = _Run(unfitted, train, valid, stages or learning.Stages()), unfitted.params.get("energy")
-    if settings.model in energies.RBMS:
-        return run.read_out(run.pretrain(params))
-    return run.read_out(run.train(params or run.warm_start(run.pretrain())))
+    check_settings(settings, train.x.shape[1:])
+    classifier = dataclasses.replace(start, settings=settings) if start else _unfitted(settings, train.x, classes)
+    stages, params = stages or learning.Stages(), classifier.params.get("energy")
+    if settings.model == "conv-pgbm":
+        params = convolutional.train_gate(jax.random.key(settings.seed), settings, classifier._rows(train.x), stages)
+    elif settings.model != "cnn":
+        run = _Run(classifier, train, valid, stages)
+        params = (
+            run.pretrain(params)
+            if settings.model in energies.RBMS
+            else run.train(params or run.warm_start(run.pretrain()))
+        )
+    return read_outs.fit(
+        read_outs.with_params(classifier, energy=params) if params else classifier, train, valid, stages
+    )
 
 
 def fit_rbm(settings: Settings, x: np.ndarray) -> Classifier:
     """The first stage alone, which needs no labels. The result has features, and no classes."""
-    check_settings(settings, math.prod(x.shape[1:]))
+    check_settings(settings, x.shape[1:])
     unfitted, part = _unfitted(settings, x, np.array([])), Part(x, np.full(len(x), UNLABELLED))
-    return _Run._with(unfitted, energy=_Run(unfitted, part, part, learning.Stages()).pretrain())
+    return read_outs.with_params(unfitted, energy=_Run(unfitted, part, part, learning.Stages()).pretrain())
 
 
-def check_settings(settings: Settings, inputs: int) -> None:
-    """Refuses settings that cannot train on this many inputs."""
+def check_settings(settings: Settings, input_shape: tuple[int, ...]) -> None:
+    """Refuses settings that cannot train on examples of this shape."""
     _settings.check(settings)
+    if settings.model in convolutional.MODELS:
+        return convolutional.check(settings, input_shape)
     stack = (settings.hidden or (0,))[:1] + settings.stack.hidden
     limits._check_parameters(
-        inputs * settings.pretrain_hidden + sum(map(math.prod, itertools.pairwise(stack)))
+        math.prod(input_shape) * settings.pretrain_hidden + sum(map(math.prod, itertools.pairwise(stack)))
     )
     if settings.model in energies.RBMS:
         return
@@ -85,7 +92,7 @@ def _unfitted(settings: Settings, x: np.ndarray, classes: np.ndarray) -> Classif
 
 
 class _Run:
-    """The steps of the recipe, on one data set."""
+    """The training of a dense model's energy, on one data set."""
 
     def __init__(self, unfitted: Classifier, train: Part, valid: Part, stages: learning.Stages):
         self._unfitted, self._settings, self._valid, self._stages = unfitted, unfitted.settings, valid, stages
@@ -153,16 +160,12 @@ class _Run:
             data,
             epochs=training.epochs,
             batch_size=training.batch_size,
-            monitor=self._stages.monitor("pgbm" if "pgbm" in settings.model else settings.model, training.epochs, recipe),
+            monitor=self._stages.monitor(
+                "pgbm" if "pgbm" in settings.model else settings.model, training.epochs, recipe
+            ),
             validate=self._valid_error if settings.validate_every else None,
             validate_every=settings.validate_every or 1,
         )
-
-    def read_out(self, params: Params) -> Classifier:
-        classifier = self._with(self._unfitted, energy=params)
-        if self._settings.model == "pgbm-dn1":
-            return self._with(classifier, stack=self._train_stack(classifier))
-        return classifier if self._settings.model == "discrbm" else self._with(classifier, svm=self._svm(classifier))
 
     def _without_read_out(self) -> Settings:
         """The settings that decide the energy's training, so that runs which differ in the others share it."""
@@ -171,7 +174,9 @@ class _Run:
             return settings
         model = "semi-supervised-pgbm" if settings.model == "pgbm-dn1" else settings.model
         model = model.removeprefix("semi-") if self._labelled.all() else model
-        return dataclasses.replace(settings, model=model, stack=Stack(), inference="", feature_temperature=1.0)
+        return dataclasses.replace(
+            settings, model=model, stack=Stack(), inference="", feature_temperature=1.0, self_training=0.0
+        )
 
     def _evidence(self) -> Evidence:
         model = self._settings.model
@@ -197,46 +202,10 @@ class _Run:
         on_labels = learning.Discriminative(model, "y", *((inference, settings.hidden_dropout) if gated else ()))
         return learning.combine((settings.generative_weight, generative), (settings.discriminative_weight, on_labels))
 
-    def _svm(self, classifier: Classifier) -> Params:
-        (x, y), valid = self._labelled_part, self._valid
-        features, valid_features = classifier.features(x), classifier.features(valid.x)
-        choices: list[Any] = [slice(None)]
-        if self._settings.model == "rbm-fs":
-            ranking = rank_features(features, y)
-            choices = [ranking[: math.ceil(share * len(ranking))] for share in _SELECTED_SHARES]
-        fits = [(fit_linear_svm(features[:, kept], y, valid_features[:, kept], valid.y), kept) for kept in choices]
-        svm, kept = min(fits, key=lambda fit: fit[0].valid_error)
-        # A class without a labelled row can never be predicted.
-        weights, bias = (
-            np.zeros((features.shape[1], self._classes), np.float32),
-            np.full(self._classes, -1e4, np.float32),
-        )
-        weights[kept, : len(svm.bias)], bias[: len(svm.bias)] = svm.weights, svm.bias
-        return {"weights": weights, "bias": bias}
-
-    def _train_stack(self, classifier: Classifier) -> Params:
-        stack, features = self._settings.stack, classifier.features(self._labelled_part.x)
-        network = _stack(self._settings, features.shape[1], self._classes, self._dtype)
-        rate = optax.cosine_decay_schedule(
-            stack.learning_rate, stack.epochs * math.ceil(len(features) / stack.batch_size)
-        )
-        return learning.train(
-            self._keys[4],
-            CrossEntropy(network, stack.smoothing),
-            optax.adamw(rate, weight_decay=stack.weight_decay),
-            network_params(network),
-            (features, self._labelled_part.y),
-            epochs=stack.epochs,
-            batch_size=stack.batch_size,
-            monitor=self._stages.monitor("stack", stack.epochs),
-        )
-
     def _valid_error(self, params: Params) -> float:
-        classifier = self._with(self._unfitted, energy=params)
+        classifier = read_outs.with_params(self._unfitted, energy=params)
         if self._settings.model != "discrbm":
-            classifier = self._with(classifier, svm=self._svm(classifier))
+            classifier = read_outs.with_params(
+                classifier, svm=read_outs.svm(classifier, self._labelled_part, self._valid)
+            )
         return error_percent(classifier.predict_proba(self._valid.x).argmax(1), self._valid.y)
-
-    @staticmethod
-    def _with(classifier: Classifier, **params: Params) -> Classifier:
-        return dataclasses.replace(classifier, params={**classifier.params, **params})

@@ -36,7 +36,9 @@ class _LocalBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
     @property
     def _source(self) -> Path:
         if not self._source_dir:
-            raise ValueError(f"Preparing {self.name} needs source_dir or PGBM_DATA_DIR, where pgbm-download put its files.")
+            raise ValueError(
+                f"Preparing {self.name} needs source_dir or PGBM_DATA_DIR, where pgbm-download put its files."
+            )
         return Path(self._source_dir).expanduser()
 
 

@@ -32,7 +32,11 @@ class Placement(NamedTuple):
 
 
 def collage(
-    rng: np.random.Generator, photograph: Image.Image, backgrounds: Sequence[Image.Image], side: int, continued: float = 0.0
+    rng: np.random.Generator,
+    photograph: Image.Image,
+    backgrounds: Sequence[Image.Image],
+    side: int,
+    continued: float = 0.0,
 ) -> tuple[Image.Image, Placement]:
     """A grey square with the photograph somewhere on it. With probability `continued`, the clutter is its own margins."""
     scale = side * np.exp(rng.uniform(*np.log(_SCALES))) / max(photograph.size)
@@ -42,7 +46,9 @@ def collage(
     shrunk, mirrored = photograph.convert("L").resize(tuple(size), Image.Resampling.BILINEAR), rng.random() < 0.5
     shrunk = ImageOps.mirror(shrunk) if mirrored else shrunk
     if rng.random() < continued:
-        columns, rows = (_folded(rng, np.arange(side) - start, length) for start, length in zip(corner, size, strict=True))
+        columns, rows = (
+            _folded(rng, np.arange(side) - start, length) for start, length in zip(corner, size, strict=True)
+        )
         canvas = Image.fromarray(np.asarray(shrunk)[rows[:, None], columns])
     else:
         canvas = _clutter(rng, shrunk, backgrounds, side)
@@ -79,7 +85,10 @@ def _litter(rng: np.random.Generator, side: int) -> Image.Image:
     draw, width, contrast = ImageDraw.Draw(canvas), np.exp(rng.uniform(0.7, 2.5)), rng.uniform(20, 127)
     length = width * np.exp(rng.uniform(0, 2))
     count = min(round(2 * canvas.width**2 / (width * length)), _MOST_STROKES)
-    starts, angles = rng.uniform(0, canvas.width, (count, 2)), rng.vonmises(rng.uniform(0, np.pi), rng.exponential(2), count)
+    starts, angles = (
+        rng.uniform(0, canvas.width, (count, 2)),
+        rng.vonmises(rng.uniform(0, np.pi), rng.exponential(2), count),
+    )
     ends = starts + length * rng.uniform(0.5, 1.5, (count, 1)) * np.column_stack([np.cos(angles), np.sin(angles)])
     for stroke, shade in zip(np.hstack([starts, ends]).tolist(), rng.uniform(-1, 1, count).tolist(), strict=True):
         draw.line(stroke, round(127 + contrast * shade), round(width))
@@ -88,7 +97,11 @@ def _litter(rng: np.random.Generator, side: int) -> Image.Image:
 
 def _noise(rng: np.random.Generator, side: int) -> np.ndarray:
     """A texture of random grain, direction, sharpness and contrast."""
-    rows, columns, angle = fft.fftfreq(side)[:, None], fft.rfftfreq(side), rng.choice([0, np.pi / 2, rng.uniform(0, np.pi)])
+    rows, columns, angle = (
+        fft.fftfreq(side)[:, None],
+        fft.rfftfreq(side),
+        rng.choice([0, np.pi / 2, rng.uniform(0, np.pi)]),
+    )
     along, across = rows * np.cos(angle) + columns * np.sin(angle), columns * np.cos(angle) - rows * np.sin(angle)
     frequency = np.hypot(along * np.exp(rng.exponential(1.0)), across) / np.exp(rng.uniform(-4, -1))
     field = fft.irfft2(fft.rfft2(rng.normal(size=(side, side))) / (1 + frequency**2), (side, side))

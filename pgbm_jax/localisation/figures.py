@@ -17,7 +17,9 @@ _DIMMEST = 0.2
 _PREDICTED_COLOUR, _TRUE_COLOUR = "#ff9f1c", "#2ec4ff"
 
 
-def overlay(image: Image.Image, switch_map: np.ndarray, box: np.ndarray, true_box: np.ndarray | None = None) -> Image.Image:
+def overlay(
+    image: Image.Image, switch_map: np.ndarray, box: np.ndarray, true_box: np.ndarray | None = None
+) -> Image.Image:
     """The image, dimmed where it is irrelevant, with the predicted box in orange and the true one in blue."""
     shown = image.convert("RGB")
     shown.thumbnail((_LONGEST_OVERLAY,) * 2)
@@ -30,14 +32,18 @@ def overlay(image: Image.Image, switch_map: np.ndarray, box: np.ndarray, true_bo
     return shown
 
 
-def switch_maps(localiser: Localiser, paths: Sequence[Path], true_boxes: Mapping[Path, np.ndarray] | None = None) -> Figure:
+def switch_maps(
+    localiser: Localiser, paths: Sequence[Path], true_boxes: Mapping[Path, np.ndarray] | None = None
+) -> Figure:
     """The `overlay` of each image file."""
     pictures = []
     for path, switch_map in zip(paths, localiser.switch_maps(paths), strict=True):
         image = read_image(path)
         shown = overlay(image, switch_map, localiser.box_from_map(switch_map, image.size), (true_boxes or {}).get(path))
         pictures.append((path.parent.name, np.asarray(shown)))
-    return plots.gallery(pictures, "Switch maps, with predicted boxes in orange" + " and true ones in blue" * bool(true_boxes))
+    return plots.gallery(
+        pictures, "Switch maps, with predicted boxes in orange" + " and true ones in blue" * bool(true_boxes)
+    )
 
 
 def first_filters(localiser: Localiser) -> Figure:

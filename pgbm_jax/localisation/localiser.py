@@ -90,9 +90,13 @@ class Localiser:
 
     def _map_at(self, image: Image.Image, side: int) -> np.ndarray:
         prepared = preprocessing.prepare(image, side)
-        switches, present = (np.asarray(part[0]) for part in apply(self.network, *preprocessing.pad([prepared], (side, side))))
+        switches, present = (
+            np.asarray(part[0]) for part in apply(self.network, *preprocessing.pad([prepared], (side, side)))
+        )
         height, width = (length / self.settings.pretrain_pool for length in prepared.shape[:2])
-        return preprocessing.resized(switches[: present[:, 0].sum(), : present[0].sum()], (MAP_SIDE,) * 2, (width, height))
+        return preprocessing.resized(
+            switches[: present[:, 0].sum(), : present[0].sum()], (MAP_SIDE,) * 2, (width, height)
+        )
 
     def _token_map(self, patches: np.ndarray) -> np.ndarray:
         switches, _ = apply(self.network, patches[None], np.ones((1, *patches.shape[:2]), bool))
@@ -118,7 +122,9 @@ def first_energy(settings: LocaliserSettings) -> Term:
 
 
 def gate_energy(settings: LocaliserSettings, channels: int) -> Term:
-    return models.convolutional_pgbm(channels, settings.filters, settings.filter_size, settings.pool, visible=Gaussian())
+    return models.convolutional_pgbm(
+        channels, settings.filters, settings.filter_size, settings.pool, visible=Gaussian()
+    )
 
 
 @jax.jit

@@ -61,7 +61,9 @@ def fit_localiser(
         examples = _pixel_examples(rng, localiser, paths, backgrounds)
     localiser = _with(localiser, projection=_fit_projection(settings, examples))
     projection = localiser._projection
-    examples = examples._replace(maps=map_rows(lambda maps: apply(projection, maps).astype("float16"), examples.maps, 50))
+    examples = examples._replace(
+        maps=map_rows(lambda maps: apply(projection, maps).astype("float16"), examples.maps, 50)
+    )
 
     model = gate_energy(settings, examples.maps.shape[-1])
     start = model.init(keys[1])
@@ -83,7 +85,9 @@ def check_settings(settings: LocaliserSettings, classes: int) -> None:
     """Refuses settings that cannot train on this many classes."""
     _settings.check(settings)
     if len(settings.filters) != 2:
-        raise ValueError(f"filters needs two numbers, for the relevant and the irrelevant part, not {settings.filters}.")
+        raise ValueError(
+            f"filters needs two numbers, for the relevant and the irrelevant part, not {settings.filters}."
+        )
     if not settings.guidance_weight and not settings.generative_weight:
         raise ValueError("guidance_weight and generative_weight cannot both be 0.")
     if settings.start == "selection" and classes < 2:
@@ -94,7 +98,10 @@ def check_settings(settings: LocaliserSettings, classes: int) -> None:
 def _train_first_layer(
     key: jax.Array, rng: np.random.Generator, settings: LocaliserSettings, paths: list[Path], stages: learning.Stages
 ) -> Params:
-    maps = [preprocessing.prepare(read_image(paths[at]), settings.side) for at in rng.permutation(len(paths))[:_IMAGES_CROPPED]]
+    maps = [
+        preprocessing.prepare(read_image(paths[at]), settings.side)
+        for at in rng.permutation(len(paths))[:_IMAGES_CROPPED]
+    ]
     side = max(_CROP_SIDE, 3 * settings.pretrain_filter_size)
     crops, present = preprocessing.pad(preprocessing.crops(rng, maps, _CROPS, side), (side, side))
     model, target = first_energy(settings), _FIRST_ACTIVE_POOLS / settings.pretrain_pool**2
@@ -149,15 +156,9 @@ def _pixel_examples(
 
 
 def _fit_projection(settings: LocaliserSettings, examples: _Examples) -> Params:
-    """Principal components, partly whitened, with a mean variance of one."""
     step = max(1, len(examples.maps) // _MAPS_FOR_PROJECTION)
     sample = examples.maps[::step][examples.present[::step]].astype(np.float32) ** _POWERS[settings.features]
-    mean = sample.mean(0, float)
-    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(sample, rowvar=False, bias=True)))
-    variances, axes = variances[::-1][: settings.channels].clip(1e-8), axes[:, ::-1][:, : settings.channels]
-    gains = variances ** (-settings.whitening / 2)
-    matrix = axes * gains / np.sqrt((variances * gains**2).mean())
-    return {"mean": mean.astype(np.float32), "matrix": matrix.astype(np.float32)}
+    return preprocessing.principal_projection(sample, settings.channels, settings.whitening)
 
 
 def _first_hints(settings: LocaliserSettings, examples: _Examples, labels: np.ndarray) -> Sequence[np.ndarray]:
@@ -177,13 +178,21 @@ def _evidence(settings: LocaliserSettings, examples: _Examples, own_hints: Seque
     if settings.guidance_weight:
         pairs, cells = zip(examples.sources, examples.placements, strict=True), examples.maps.shape[1]
         placed = np.stack([hints.on_collage(own_hints[at], place, cells, examples.cell_share) for at, place in pairs])
-        data = Evidence({**data.values, "z": np.stack([placed == 1, placed == 0], -1)}, {"z": ~np.isnan(placed)}, data.present)
+        data = Evidence(
+            {**data.values, "z": np.stack([placed == 1, placed == 0], -1)}, {"z": ~np.isnan(placed)}, data.present
+        )
     copies = math.ceil(settings.examples / len(examples.maps))
     return jax.tree.map(lambda array: array.repeat(copies, 0), data) if copies > 1 else data
 
 
 def _train_gate(
-    key: jax.Array, settings: LocaliserSettings, model: Term, start: Params, data: Evidence, stages: learning.Stages, name: str
+    key: jax.Array,
+    settings: LocaliserSettings,
+    model: Term,
+    start: Params,
+    data: Evidence,
+    stages: learning.Stages,
+    name: str,
 ) -> Params:
     inference, sparsity = learning.MeanField(settings.sweeps), learning.Sparsity(("h0", "h1"), settings.sparsity_target)
     objective = learning.combine(
@@ -191,14 +200,19 @@ def _train_gate(
         (settings.guidance_weight, learning.SwitchGuidance(model, inference)),
     )
     steps = settings.epochs * math.ceil(len(data.values["v"]) / settings.batch_size)
-    optimiser, monitor = _adam(model, settings.learning_rate, settings.weight_decay, steps), stages.monitor(name, settings.epochs)
+    optimiser, monitor = (
+        _adam(model, settings.learning_rate, settings.weight_decay, steps),
+        stages.monitor(name, settings.epochs),
+    )
     return learning.train(
         key, objective, optimiser, start, data, epochs=settings.epochs, batch_size=settings.batch_size, monitor=monitor
     )
 
 
 def _adam(model: Term, rate: float, decay: float, steps: int) -> optax.GradientTransformation:
-    return optax.chain(learning.weight_decay(model, decay), optax.adam(optax.cosine_decay_schedule(rate, max(steps, 1))))
+    return optax.chain(
+        learning.weight_decay(model, decay), optax.adam(optax.cosine_decay_schedule(rate, max(steps, 1)))
+    )
 
 
 def _with(localiser: Localiser, **params: Params) -> Localiser:

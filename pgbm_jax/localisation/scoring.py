@@ -50,12 +50,17 @@ def score_localiser(
 
 
 def _score(
-    localiser: Localiser, token_rules: Mapping[str, Callable[[Tokens], np.ndarray]], seen: Iterable[_Seen], labels: np.ndarray
+    localiser: Localiser,
+    token_rules: Mapping[str, Callable[[Tokens], np.ndarray]],
+    seen: Iterable[_Seen],
+    labels: np.ndarray,
 ) -> dict[str, Any]:
     found, true, sizes, progress = [], [], [], Progress("scoring", len(labels), "image")
     for image, tokens, box in seen:
         own = {
-            "model": localiser.box_from_map(localiser._token_map(tokens.patches), image.size) if tokens else localiser.box(image),
+            "model": localiser.box_from_map(localiser._token_map(tokens.patches), image.size)
+            if tokens
+            else localiser.box(image),
             "whole_image": boxes.central_box(image.size, 1.0),
             "central_box": boxes.central_box(image.size),
             "edge_energy": boxes.edge_energy_box(image),
@@ -71,5 +76,8 @@ def _score(
     for name in found[0]:
         predicted = np.array([own[name] for own in found])
         correlations = moved.centre_correlations(predicted, np.array(true), np.array(sizes))
-        scores[name] = {**boxes.score_boxes(predicted, np.array(true), labels)._asdict(), "centre_correlation": correlations}
+        scores[name] = {
+            **boxes.score_boxes(predicted, np.array(true), labels)._asdict(),
+            "centre_correlation": correlations,
+        }
     return {**scores.pop("model"), "images": len(labels), "baselines": scores}

@@ -27,7 +27,9 @@ def selected_start(
 ) -> Params:
     """Fills the gate's `params` with the filters that tell the classes apart best, and with those that do so worst."""
     classes, rng = labels.max() + 1, np.random.default_rng(settings.seed)
-    each = math.ceil(_CANDIDATES_FOR_EACH_FILTER * sum(settings.filters) / max(classes, _CANDIDATES_FOR_EACH_FILTER / 2))
+    each = math.ceil(
+        _CANDIDATES_FOR_EACH_FILTER * sum(settings.filters) / max(classes, _CANDIDATES_FOR_EACH_FILTER / 2)
+    )
     model = _layer(settings, data, each)
     rows = [np.resize(rng.permutation(np.flatnonzero(labels == at)), _EXAMPLES_FOR_EACH_CLASS) for at in range(classes)]
     start = jax.vmap(model.init)(jax.random.split(key, classes))
@@ -44,7 +46,10 @@ def selected_start(
     )
     merged = {name: array.mean(0) for name, array in trained.items()}
     merged |= {name: jnp.concatenate(trained[name], -1) for name in ("weights", "hidden_bias")}
-    whole, sample = _layer(settings, data, each * classes), evenly_over_classes(rng, labels, _RANKED_FOR_EACH_CLASS * classes)
+    whole, sample = (
+        _layer(settings, data, each * classes),
+        evenly_over_classes(rng, labels, _RANKED_FOR_EACH_CLASS * classes),
+    )
     strongest = jax.jit(lambda given: conditional(whole, merged, given, "h").max((1, 2)))
     activations = map_rows(strongest, jax.tree.map(lambda array: array[sample], data), chunk_size=8)
     started = models.split_rbm(merged, rank_features(activations, labels[sample]), params)

@@ -57,7 +57,9 @@ def implicit_mixture(inputs: int, hidden: Sequence[int], *, visible: Unit = _BIN
     return compose(**{f"component{r}": component(r) for r in range(len(hidden))})
 
 
-def _components(v: Block, z: Block, groups: Sequence[Block | None], couple: Callable[[View, Block], Term]) -> dict[str, Term]:
+def _components(
+    v: Block, z: Block, groups: Sequence[Block | None], couple: Callable[[View, Block], Term]
+) -> dict[str, Term]:
     def component(seen: View, h: Block | None) -> Term:
         hidden_terms = {"weights": couple(seen, h), "hidden_bias": bias(h)} if h else {}
         return compose(**_input_terms(seen), **hidden_terms)

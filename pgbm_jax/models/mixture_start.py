@@ -5,8 +5,6 @@ import numpy as np
 from pgbm_jax.energy.terms import _PRECISION_FLOOR, Params
 
 
-
-
 def rbm_from_mixture(means: np.ndarray, shares: np.ndarray, variance: float) -> Params:
     """The parameters of a Gaussian `rbm` that equals a mixture of spherical Gaussians when exactly one unit is on.
 

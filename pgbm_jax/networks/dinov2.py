@@ -86,7 +86,9 @@ def load_dinov2(name: os.PathLike[str] | str = DEFAULT_BACKBONE, dtype: str = "f
             raise ValueError(f"it is a {config['model_type']}")
         return Dinov2(weights, config["num_attention_heads"], config["num_hidden_layers"], dtype)
     except (KeyError, ValueError, safetensors.SafetensorError) as error:
-        raise ValueError(f"The backbone {folder} is damaged, or not a DINOv2 like {DEFAULT_BACKBONE}: {error}.") from error
+        raise ValueError(
+            f"The backbone {folder} is damaged, or not a DINOv2 like {DEFAULT_BACKBONE}: {error}."
+        ) from error
 
 
 class _Linear(nnx.Module):

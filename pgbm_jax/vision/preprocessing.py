@@ -57,3 +57,13 @@ def crops(rng: np.random.Generator, maps: Sequence[np.ndarray], count: int, side
     chosen = [maps[at % len(maps)] for at in range(count)]
     corners = [rng.integers(np.maximum(np.array(one.shape[:2]) - side, 0) + 1) for one in chosen]
     return [one[top : top + side, left : left + side] for one, (top, left) in zip(chosen, corners, strict=True)]
+
+
+def principal_projection(sample: np.ndarray, channels: int, whitening: float) -> dict[str, np.ndarray]:
+    """(x - mean) @ matrix gives the rows' leading principal components, partly whitened, at a mean variance of one."""
+    mean = sample.mean(0, float)
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(sample, rowvar=False, bias=True)))
+    variances, axes = variances[::-1][:channels].clip(1e-8), axes[:, ::-1][:, :channels]
+    gains = variances ** (-whitening / 2)
+    matrix = axes * gains / np.sqrt((variances * gains**2).mean())
+    return {"mean": mean.astype(np.float32), "matrix": matrix.astype(np.float32)}

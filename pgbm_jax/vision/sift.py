@@ -20,9 +20,7 @@ def grid_size(pixels: int, cell: int = 4, step: int = 6) -> int:
 
 
 @functools.partial(jax.jit, static_argnames=("cell", "step"))
-def dense_sift(
-    images: Array, sizes: Array | None = None, *, cell: int = 4, step: int = 6, faint: float = 0.0
-) -> Array:
+def dense_sift(images: Array, sizes: Array | None = None, *, cell: int = 4, step: int = 6, faint: float = 0.0) -> Array:
     """Descriptors [batch, rows, columns, 128] of grey images [batch, height, width].
 
     Args:

@@ -44,7 +44,9 @@ class Backbone:
     def file_tokens(self, paths: Sequence[Path]) -> Iterator[Tokens]:
         """The tokens of image files, from the cache where it has them."""
         names = [hashlib.sha256(f"{self.digest} {_files.digest(path)}".encode()).hexdigest()[:24] for path in paths]
-        return map(_split, _array_cache.cached(self._cache, names, lambda at: self._compute(read_image(paths[at])), "tokens"))
+        return map(
+            _split, _array_cache.cached(self._cache, names, lambda at: self._compute(read_image(paths[at])), "tokens")
+        )
 
     @functools.cached_property
     def _network(self) -> Dinov2:

@@ -54,7 +54,9 @@ def test_conditionals_work_under_jit_vmap_scan_and_grad():
 
 def padded(rows, fill):
     """Maps of 1 x 3 inside 3 x 4."""
-    grown = {name: np.pad(value, [(0, 0), (0, 2), (0, 1), (0, 0)], constant_values=fill) for name, value in rows.items()}
+    grown = {
+        name: np.pad(value, [(0, 0), (0, 2), (0, 1), (0, 0)], constant_values=fill) for name, value in rows.items()
+    }
     present = np.zeros((len(rows["v"]), 3, 4), bool)
     present[:, :1, :3] = True
     return grown, present
@@ -76,7 +78,9 @@ def test_padding_changes_no_posterior():
     given = {"v": likely_rows(table, 6)["v"]}
     grown, present = padded(given, 0.7)
     evidence = Evidence(grown, present=present)
-    assert_allclose(mean_field(model, params, evidence)["z"][:, :1, :3], mean_field(model, params, given)["z"], atol=1e-5)
+    assert_allclose(
+        mean_field(model, params, evidence)["z"][:, :1, :3], mean_field(model, params, given)["z"], atol=1e-5
+    )
     assert_allclose(free_energy_bound(model, params, evidence), free_energy_bound(model, params, given), atol=1e-4)
 
 

@@ -66,7 +66,9 @@ def test_bfloat16_products_have_the_gradient_of_plain_ones():
     params, v = random_params(exact, scale=0.2), np.random.default_rng(0).random((8, 30))
 
     def gradient(model):
-        return jax.jit(jax.grad(lambda params: (mean_field(model, params, {"v": v}, sweeps=2)["h0"] ** 2).sum()))(params)
+        return jax.jit(jax.grad(lambda params: (mean_field(model, params, {"v": v}, sweeps=2)["h0"] ** 2).sum()))(
+            params
+        )
 
     for plain, mixed in zip(*map(jax.tree.leaves, (gradient(exact), gradient(narrow))), strict=True):
         assert mixed.dtype == np.float32

@@ -52,7 +52,9 @@ def test_sums_that_are_out_of_reach_are_refused():
 def test_the_discriminative_rbm_has_the_exact_posterior():
     model, params, table, _ = tiny("discrbm")
     v = oracles.binary_states(3)
-    assert_allclose(np.exp(log_posterior(model, params, {"v": v}, "y")), [table.mean("y", v=row) for row in v], atol=1e-5)
+    assert_allclose(
+        np.exp(log_posterior(model, params, {"v": v}, "y")), [table.mean("y", v=row) for row in v], atol=1e-5
+    )
 
 
 def test_the_mixture_weighs_its_components_by_their_free_energies(rng):

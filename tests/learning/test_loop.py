@@ -76,7 +76,9 @@ class Visits(learning.Objective):
 @pytest.mark.parametrize("batch_size", [1, 7, 250, 1000])
 def test_each_epoch_sees_each_row_once(batch_size):
     rows = np.eye(250, dtype=np.float32)
-    seen = learning.train(jax.random.key(0), Visits(), optax.sgd(1), jnp.zeros(250), rows, epochs=3, batch_size=batch_size)
+    seen = learning.train(
+        jax.random.key(0), Visits(), optax.sgd(1), jnp.zeros(250), rows, epochs=3, batch_size=batch_size
+    )
     assert_array_equal(seen, 3)
 
 

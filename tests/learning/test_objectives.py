@@ -71,8 +71,12 @@ def test_with_exact_expectations_the_gradient_is_that_of_the_log_likelihood(name
 def test_each_negative_phase_estimates_that_gradient(negative, steps):
     model, params, _, _ = tiny("rbm")
     v = oracles.binary_states(3)[[1, 6]]
-    gradient = gradient_of(learning.Contrastive(model, negative=negative), params, {"v": np.tile(v, (20_000, 1))}, steps)
-    exact = jax.grad(lambda at: exact_log_partition(model, at) - exact_log_partition(model, at, {"v": v}).mean())(params)
+    gradient = gradient_of(
+        learning.Contrastive(model, negative=negative), params, {"v": np.tile(v, (20_000, 1))}, steps
+    )
+    exact = jax.grad(lambda at: exact_log_partition(model, at) - exact_log_partition(model, at, {"v": v}).mean())(
+        params
+    )
     jax.tree.map(functools.partial(assert_allclose, atol=0.012), gradient, exact)
     assert_allclose(along(exact, params), likelihood_slope("rbm", v, params), atol=1e-4)
 
@@ -114,7 +118,9 @@ def test_the_discriminative_loss_of_an_rbm_is_exact():
 def test_decay_and_zero_mean_act_on_the_chosen_weights_only():
     model = models.pgbm(5, (3, 2))
     params = random_params(model)
-    optimiser = optax.chain(learning.weight_decay(model, 0.5), optax.sgd(1), learning.zero_mean_filters(model, "v", "h0"))
+    optimiser = optax.chain(
+        learning.weight_decay(model, 0.5), optax.sgd(1), learning.zero_mean_filters(model, "v", "h0")
+    )
     updates, _ = optimiser.update(jax.tree.map(np.zeros_like, params), optimiser.init(params), params)
     (first, second), (old_first, old_second) = map(oracles.components, (optax.apply_updates(params, updates), params))
     assert_allclose(first["weights"], (old_first["weights"] - old_first["weights"].mean(0)) / 2, atol=1e-6)
