@@ -1,0 +1,3 @@
+from pgbm_experiments.report import main
+
+main()
