@@ -1,12 +1,22 @@
+import atexit
 import ipaddress
 import os
+import shutil
 import socket
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from tests import samples
+
 os.environ["NO_GCE_CHECK"] = "true"
+# Tests, and the commands that they start, compile many programs more than once.
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="pgbm-tests-")
+    atexit.register(shutil.rmtree, os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 
 @pytest.fixture(autouse=True)
@@ -51,3 +61,21 @@ def data_dir():
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def bars_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "bars.npz"
+    np.savez(path, **samples.bars())
+    return path
+
+
+@pytest.fixture(scope="session")
+def photographs(tmp_path_factory):
+    return samples.write_photographs(tmp_path_factory.mktemp("photographs"))
+
+
+@pytest.fixture(scope="session")
+def tiny_backbone(tmp_path_factory):
+    pytest.importorskip("safetensors")
+    return samples.write_backbone(tmp_path_factory.mktemp("backbone"))

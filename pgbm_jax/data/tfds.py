@@ -17,6 +17,7 @@ from pgbm_jax.data.variations import VARIATIONS, load_variation
 __all__ = ["Caltech101Boxes", "MnistVariations", "read_prepared"]
 
 _PARTS = {"train": "train", "validation": "valid", "valid": "valid", "val": "valid", "test": "test"}
+_TRAIN_PER_CLASS = 30
 _Examples = Iterator[tuple[int, dict[str, Any]]]
 
 
@@ -93,7 +94,7 @@ class Caltech101Boxes(_LocalBuilder):
         boxes = caltech.read_boxes(root / "Annotations", classes)
         if missing := [path for files in classes.values() for path in files if path not in boxes]:
             raise ValueError(f"{missing[0]} has no annotation, nor have {len(missing) - 1} more images.")
-        split = caltech.split_classes(classes, 30, most_test=None)
+        split = caltech.split_classes(classes, _TRAIN_PER_CLASS, most_test=None)
         return {name: self._generate_examples(part, boxes) for name, part in split._asdict().items()}
 
     def _generate_examples(self, part: caltech.Classes, boxes: dict[Path, np.ndarray]) -> _Examples:
