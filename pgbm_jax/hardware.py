@@ -17,7 +17,8 @@ def describe_device() -> str:
     name = cpu.get("model name") or platform.processor() or platform.machine()
     model = f" (family {cpu['cpu family']}, model {cpu['model']})" if {"cpu family", "model"} <= cpu.keys() else ""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return f"{name}{model}, {cores} core{'s' * (cores != 1)}"
+    devices = f", {jax.device_count()} JAX devices" * (jax.device_count() > 1)
+    return f"{name}{model}, {cores} core{'s' * (cores != 1)}{devices}"
 
 
 def product_dtype(precision: str = "auto") -> str:

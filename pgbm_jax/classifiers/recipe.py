@@ -141,6 +141,9 @@ class _Run:
         if settings.model == "imrbm":  # Each component has to explain whole inputs, so each gets good units.
             ranking = np.concatenate([ranking[::2], ranking[1::2][::-1]])
         split = models.split_rbm(rbm_params, ranking, energies.feature_params(settings, params))
+        if settings.model == "imrbm":
+            shared = {name: rbm_params[name] for name in rbm_params.keys() - {"weights", "hidden_bias"}}
+            split = {name: part | shared for name, part in split.items()}
         if settings.training.zero_mean:
             # The bias takes over what the filters' means gave to an input of average brightness.
             relevant = split["component0"]

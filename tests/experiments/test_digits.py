@@ -1,0 +1,143 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+from pgbm_experiments import digits, predict
+from pgbm_jax.classifiers import MODELS, load_classifier
+from pgbm_jax.classifiers.recipe import check_settings
+from pgbm_jax.data import VARIATIONS
+from tests import samples
+from tests.experiments import commands
+
+BARS = samples.bars()
+
+
+def run(bars_file, workdir, **flags):
+    return digits.run(digits.configure(dataset=str(bars_file), **samples.TINY | flags), workdir)
+
+
+@pytest.fixture(scope="module")
+def finished(bars_file, tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("digits") / "run"
+    output = commands.finish(commands.start("digits", dataset=bars_file, workdir=workdir, **samples.TINY))
+    return workdir, output
+
+
+def test_the_command_writes_what_it_promises(finished):
+    (workdir, output), results = finished, commands.results(finished[0])
+    assert results["test_error"] == pytest.approx(100 * (commands.predictions(workdir) != BARS["y_test"]).mean(), abs=1e-3)
+    assert results["test_error"] < 10 and f"test error {results['test_error']:.2f}%" in output
+    assert {"valid_error", "settings", "seed", "data_source", "versions", "device", "train_seconds"} <= results.keys()
+    assert results["resumed_at"] == []
+    lines = [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
+    assert [line["stage"] for line in lines] == ["rbm"] * 12 + ["pgbm"] * 3
+    assert {path.stem for path in (workdir / "figures").iterdir()} == {"filters", "switches", "learning_curves", "samples", "inpainting"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [({"model": "dbn"}, "--model=dbn"), ({"hidden": "a,b"}, "--hidden takes whole numbers"), ({"dataset": "absent.npz"}, "absent.npz")],
+)
+def test_a_bad_flag_ends_in_a_message(tmp_path, flags, message):
+    assert message in commands.finish(commands.start("digits", workdir=tmp_path / "run", **flags), code=1)
+    assert not (tmp_path / "run").exists()
+
+
+def test_other_settings_or_data_are_refused_by_name(finished, bars_file, tmp_path):
+    with pytest.raises(ValueError, match="epochs was 3 and is now 4"):
+        run(bars_file, finished[0], epochs=4)
+    np.savez(tmp_path / "other.npz", **samples.bars(seed=1))
+    with pytest.raises(ValueError, match="data was"):
+        run(tmp_path / "other.npz", finished[0])
+
+
+def test_a_folder_that_is_not_free_is_left_alone(bars_file, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(FileExistsError, match="holds something other than a run"):
+        run(bars_file, tmp_path)
+    with pytest.raises(OSError, match="cannot be written"):
+        run(bars_file, tmp_path / "notes.txt/run")
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_test_labels_and_images_change_nothing_that_is_fitted(finished, tmp_path):
+    np.savez(tmp_path / "spoilt.npz", **BARS | {"y_test": BARS["y_test"][:9][::-1], "x_test": BARS["x_test"][:9]})
+    run(tmp_path / "spoilt.npz", tmp_path / "run")
+    assert_array_equal(*(load_classifier(path).predict_proba(BARS["x_test"]) for path in (finished[0], tmp_path / "run")))
+
+
+@pytest.mark.parametrize("model", ["rbm", "conv-pgbm", "cnn"])
+def test_epochs_and_figures_follow_the_model(bars_file, tmp_path, model):
+    results = run(bars_file, tmp_path, model=model, pretrain_epochs=1, likelihood_rows=2 * (model == "rbm"))
+    last = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])
+    assert (last["stage"], last["epoch"]) == ("rbm" if model == "rbm" else "network", 3)
+    assert (tmp_path / "figures/switches.png").exists() == (model == "conv-pgbm")
+    assert_array_equal(load_classifier(tmp_path).predict(BARS["x_test"]), commands.predictions(tmp_path))
+    assert model != "rbm" or -64 * np.log(2) < results["log_likelihood"] < 0
+
+
+@pytest.mark.parametrize("preset", ["demo", *VARIATIONS, "authors"])
+def test_every_preset_gives_usable_settings_for_every_model(preset):
+    for model in MODELS:
+        for labels in (0, 1000):
+            config = digits.configure(preset=preset, model=model, labels=labels, sweeps=7)
+            check_settings(config.classifier, (28, 28))
+            assert config.classifier.sweeps == 7
+
+
+def _labels(output):
+    with (output / "predictions.csv").open(encoding="utf-8", newline="") as file:
+        return list(csv.reader(file))
+
+
+@pytest.mark.parametrize("x", [BARS["x_test"], BARS["x_test"].reshape(45, -1), BARS["x_test"][0]], ids=["images", "rows", "one"])
+def test_predict_repeats_the_run_from_a_moved_workdir(finished, tmp_path, x):
+    np.save(tmp_path / "x.npy", x)
+    moved = shutil.copytree(finished[0], tmp_path / "moved")
+    predict.run(predict.Config(model_dir=str(moved), input=str(tmp_path / "x.npy"), output=str(tmp_path / "out")))
+    expected = commands.predictions(finished[0])[: x.size // 64]
+    assert _labels(tmp_path / "out") == [["item", "label"], *([str(at), str(label)] for at, label in enumerate(expected))]
+    assert np.load(tmp_path / "out/switches.npy").shape == x.shape
+
+
+def test_predict_keeps_file_names_as_text(finished, tmp_path):
+    (tmp_path / "in").mkdir()
+    for name, x in zip(("=SUM(A1).png", 'a, "é".PNG'), BARS["x_test"], strict=False):
+        Image.fromarray(np.uint8(255 * x)).save(tmp_path / "in" / name)
+    commands.finish(commands.start("predict", model_dir=finished[0], input=tmp_path / "in", output=tmp_path / "out"))
+    assert _labels(tmp_path / "out")[1:] == [["'=SUM(A1).png", str(BARS["y_test"][0])], ['a, "é".PNG', str(BARS["y_test"][1])]]
+
+
+def test_predict_refuses_the_wrong_size(finished, tmp_path):
+    np.save(tmp_path / "x.npy", np.zeros((3, 9, 9)))
+    with pytest.raises(ValueError, match=r"x\.npy.*shape \(8, 8\)"):
+        predict.run(predict.Config(model_dir=str(finished[0]), input=str(tmp_path / "x.npy"), output=str(tmp_path / "out")))
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_workdir_of_format_1_opens_and_resumes(tmp_path):
+    stored = Path(__file__).parents[1] / "formats/1"
+    workdir, expected = shutil.copytree(stored / "digits", tmp_path / "run"), np.load(stored / "digits-expected.npy")
+    assert_allclose(load_classifier(workdir).predict_proba(BARS["x_test"]), expected, atol=1e-3)
+    shutil.rmtree(workdir / "model")
+    np.savez(tmp_path / "bars.npz", **BARS)
+    settings = commands.results(workdir)["settings"] | {"dataset": str(tmp_path / "bars.npz")}
+    assert digits.run(digits.configure(**settings), workdir)["resumed_at"] == [15]
+    assert_allclose(load_classifier(workdir).predict_proba(BARS["x_test"]), expected, atol=1e-2)
+
+
+def test_the_demo_reads_digits_and_its_switches_find_the_ink(tmp_path):
+    results = digits.run(digits.configure(pretrain_epochs=20, epochs=10), tmp_path)
+    assert results["test_error"] <= 20
+    assert results["switch_auc"] > 0.9
+
+
+def test_a_short_run_on_back_rand_beats_an_rbf_svm(data_dir, tmp_path):
+    config = digits.configure(dataset="back-rand", data_dir=str(data_dir), pretrain_epochs=10, epochs=4, hidden=(400, 0), pretrain_hidden=500)
+    assert digits.run(config, tmp_path)["test_error"] < 14.58
