@@ -16,7 +16,11 @@ setup(
     license="MIT",
     python_requires=">=3.11.4",
     # The commands install under a name of their own, since "experiments" would clash with other projects.
-    packages=[*find_packages(include=["pgbm_jax*"]), "pgbm_experiments", *(f"pgbm_experiments.{name}" for name in find_packages("experiments"))],
+    packages=[
+        *find_packages(include=["pgbm_jax*"]),
+        "pgbm_experiments",
+        *(f"pgbm_experiments.{name}" for name in find_packages("experiments")),
+    ],
     package_dir={"pgbm_experiments": "experiments"},
     package_data={"pgbm_jax": ["py.typed"], "pgbm_experiments": ["presets/*.flags", "presets/*/*.flags"]},
     include_package_data=False,

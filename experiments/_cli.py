@@ -78,11 +78,12 @@ def given_flags(defaults: Any, values: flags.FlagValues) -> dict[str, Any]:
     given = {}
     for name, default, _ in _settings.walk(defaults):
         if values[name].present:
-            given[name] = values[name].value
+            value: Any = values[name].value
             if isinstance(default, tuple) and default and isinstance(default[0], int):
-                if not all(part.isdecimal() for part in given[name]):
-                    raise ValueError(f"--{name} takes whole numbers with commas between, not {','.join(given[name])}.")
-                given[name] = tuple(map(int, given[name]))
+                if not all(part.isdecimal() for part in value):
+                    raise ValueError(f"--{name} takes whole numbers with commas between, not {','.join(value)}.")
+                value = tuple(map(int, value))
+            given[name] = value
     return given
 
 

@@ -47,8 +47,12 @@ class _Cell(NamedTuple):
 
     @property
     def folder(self) -> Path:
-        parts = [self.model, self.conv_open_gate and "open-gate", self.labels and f"{self.labels}-labels"]
-        return Path(Path(self.dataset).name, "-".join(filter(None, [*parts, self.seed and f"seed-{self.seed}"])))
+        suffixes = {
+            "-open-gate": self.conv_open_gate,
+            f"-{self.labels}-labels": self.labels,
+            f"-seed-{self.seed}": self.seed,
+        }
+        return Path(Path(self.dataset).name, self.model + "".join(suffix for suffix, used in suffixes.items() if used))
 
 
 def run(config: Config, workdir: os.PathLike[str] | str) -> list[Path]:

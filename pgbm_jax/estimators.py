@@ -154,6 +154,8 @@ class PGBMClassifier(ClassifierMixin, _Estimator):
         model_: The trained `Classifier`.
     """
 
+    _kept: list[Part]
+
     def __init__(
         self,
         hidden: tuple[int, ...] | None = None,

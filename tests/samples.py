@@ -39,6 +39,7 @@ TINY_LOCALISER = {
     "filters": (8, 8),
     "filter_size": 3,
     "examples": 200,
+    "rounds": 2,
     "epochs": 4,
     "learning_rate": 0.02,
     "train_per_class": 6,
@@ -124,6 +125,12 @@ def write_backbone(folder, width=16):
     shapes |= {name.replace("weight", "bias"): shape[:1] for name, shape in shapes.items() if name.endswith("weight")}
     weights = {name: np.float32(0.2 * rng.normal(size=shape) + (len(shape) == 1)) for name, shape in shapes.items()}
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
-    config = {"hidden_size": width, "num_attention_heads": 2, "num_hidden_layers": 1, "image_size": 70, "patch_size": 14}
+    config = {
+        "hidden_size": width,
+        "num_attention_heads": 2,
+        "num_hidden_layers": 1,
+        "image_size": 70,
+        "patch_size": 14,
+    }
     (folder / "config.json").write_text(json.dumps({"model_type": "dinov2", **config}))
     return folder

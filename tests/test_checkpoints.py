@@ -23,7 +23,9 @@ def test_saving_and_loading_changes_nothing(tmp_path, seed):
 
     def tree(depth):
         if not depth:
-            return rng.normal(0, 100, rng.integers(1, 4, rng.integers(3))).astype(rng.choice(["f2", "f4", "f8", "i4", "?"]))
+            return rng.normal(0, 100, rng.integers(1, 4, rng.integers(3))).astype(
+                rng.choice(["f2", "f4", "f8", "i4", "?"])
+            )
         return {f"part{at}": tree(rng.integers(depth)) for at in range(rng.integers(1, 4))}
 
     checkpoints.save(tmp_path / "saved", original := tree(3), {"seed": seed})

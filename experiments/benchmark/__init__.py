@@ -47,10 +47,10 @@ def run(config: Config, sizes: Sizes | None = None) -> dict[str, Any]:
     _cli.require(dataclasses.asdict(config), "output")
     sizes, timer = sizes or Sizes(), _Timer(config.rounds)
     with _files.replacing(Path(config.output)) as partial, partial.open("w", encoding="utf-8") as file:
-        results = {**_update(timer, sizes), **_sweep(timer, sizes), **_rbm(timer, sizes), **_growth(timer, sizes)}
+        figures = {**_update(timer, sizes), **_sweep(timer, sizes), **_rbm(timer, sizes), **_growth(timer, sizes)}
         kernels = {pool.get("architecture") for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"}
         results = {
-            **{name: round(value, 3) for name, value in results.items()},
+            **{name: round(value, 3) for name, value in figures.items()},
             "compile_seconds": timer.compile_seconds,
             "default_precision": product_dtype(),
             "blas_kernel": ", ".join(sorted(filter(None, kernels))),

@@ -22,7 +22,9 @@ def localisation(runs: list[Run]) -> Section:
     header = ["Box", "Mean IoU", "CorLoc", "Moved: mean IoU", "Moved: correlation of centres, x and y"]
     for results, _, extra in runs:
         settings, moved = results["settings"], results.get("moved")
-        title = f"{', '.join(settings['classes']) or 'All classes'}: {settings['features']}, {settings['preset']} {extra}"
+        title = (
+            f"{', '.join(settings['classes']) or 'All classes'}: {settings['features']}, {settings['preset']} {extra}"
+        )
         text += f"\n### {escaped(title)}\n\n"
         if "mean_iou" not in results:
             text += "Not scored.\n"
@@ -61,14 +63,22 @@ def recognition(runs: list[Run]) -> Section:
 
 
 def _scores(scores: dict[str, Any], moved: dict[str, Any] | None) -> list[str]:
-    on_canvas = [f"{moved['mean_iou']:.3f}", "{:.2f}, {:.2f}".format(*moved["centre_correlation"])] if moved else ["", ""]
+    on_canvas = (
+        [f"{moved['mean_iou']:.3f}", "{:.2f}, {:.2f}".format(*moved["centre_correlation"])] if moved else ["", ""]
+    )
     return [f"{scores['mean_iou']:.3f}", f"{scores['corloc']:.1f}", *on_canvas]
 
 
 def _protocol(run: Run) -> tuple[Any, ...]:
     """What two runs must share for their splits to pair up."""
     results = run.results
-    return results["settings"]["encoder"], results["settings"]["train_per_class"], run.extra, results["seed"], results["data_digest"]
+    return (
+        results["settings"]["encoder"],
+        results["settings"]["train_per_class"],
+        run.extra,
+        results["seed"],
+        results["data_digest"],
+    )
 
 
 def _spread(values: np.ndarray, sign: str = "") -> str:

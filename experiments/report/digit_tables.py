@@ -21,11 +21,15 @@ def section(runs: list[Run]) -> Section:
     tables: dict[int | None, _Errors] = collections.defaultdict(lambda: collections.defaultdict(dict))
     runs = sorted(runs, key=lambda run: (run.results["labels"] or 0, _ORDER.index(run.results["model"]), run.extra))
     for results, _, extra in runs:
-        tables[results["labels"]][results["model"], extra].setdefault(results["dataset"], []).append(results["test_error"])
+        tables[results["labels"]][results["model"], extra].setdefault(results["dataset"], []).append(
+            results["test_error"]
+        )
     found = {run.results["dataset"] for run in runs}
     datasets = [name for name in VARIATIONS if name in found] + sorted(found - set(VARIATIONS))
 
-    text = "Test error in percent, with the published figure in brackets. A cell is one seed unless it says otherwise.\n"
+    text = (
+        "Test error in percent, with the published figure in brackets. A cell is one seed unless it says otherwise.\n"
+    )
     for labels, errors in tables.items():
         rows = [
             [escaped(" ".join(row)), *(_cell(cells.get(name), _published(row[0], labels, name)) for name in datasets)]
@@ -59,4 +63,7 @@ def _cell(errors: list[float] | None, theirs: float | None) -> str:
 def _panel(errors: _Errors, labels: int | None, dataset: str) -> dict[str, dict[str, float]]:
     rows = {row: cells[dataset] for row, cells in errors.items() if dataset in cells}
     theirs = {model: error for model, extra in rows if not extra and (error := _published(model, labels, dataset))}
-    return {"ours": {" ".join(row).strip()[:32]: statistics.mean(own) for row, own in rows.items()}, "published": theirs}
+    return {
+        "ours": {" ".join(row).strip()[:32]: statistics.mean(own) for row, own in rows.items()},
+        "published": theirs,
+    }

@@ -64,12 +64,20 @@ def _run(results: dict[str, Any]) -> Run:
     (configure, choosing), settings = _COMMANDS[results["command"]], results["settings"]
     chosen = {name: settings[name] for name in choosing}
     preset = json.loads(json.dumps(_settings.flatten(configure(**chosen))))
-    extra = _flags({name: value for name, value in settings.items() if name not in _UNIMPORTANT and preset.get(name) != value})
+    extra = _flags(
+        {name: value for name, value in settings.items() if name not in _UNIMPORTANT and preset.get(name) != value}
+    )
     implied = chosen.get("preset") in (chosen.get("dataset"), chosen.get("features"), "few-classes", "many-classes")
-    shown = {name: value for name, value in {**chosen, "seed": results["seed"]}.items() if value and not (name == "preset" and implied)}
+    shown = {
+        name: value
+        for name, value in {**chosen, "seed": results["seed"]}.items()
+        if value and not (name == "preset" and implied)
+    }
     return Run(results, f"{results['command']} {_flags(shown)} {extra}", extra)
 
 
 def _flags(values: dict[str, Any]) -> str:
-    texts = {name: ",".join(map(str, value)) if isinstance(value, list) else str(value) for name, value in values.items()}
+    texts = {
+        name: ",".join(map(str, value)) if isinstance(value, list) else str(value) for name, value in values.items()
+    }
     return " ".join(f"--{name}={shlex.quote(text)}" for name, text in texts.items())

@@ -32,7 +32,7 @@ class Classifier:
     """What `fit_classifier` returns. Its methods take examples in `input_shape`, or flattened to rows.
 
     `params` has "energy" but for cnn, then "svm", "stack" or "network" unless the energy classifies by itself, and
-    "scaling" for Gaussian units. `resizes` tells whether image files of another size are resized, as they were for training.
+    "scaling" for Gaussian units. With `resizes`, image files of another size are resized, as they were for training.
     """
 
     settings: Settings

@@ -21,7 +21,7 @@ _TRAIN_PER_CLASS = 30
 _Examples = Iterator[tuple[int, dict[str, Any]]]
 
 
-class _LocalBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class _LocalBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Builds from the files in `source_dir`, as ArrayRecord, and never looks for a copy in the cloud."""
 
     VERSION = tfds.core.Version("1.0.0")
@@ -70,7 +70,7 @@ class MnistVariations(_LocalBuilder):
 
 
 class Caltech101Boxes(_LocalBuilder):
-    """Caltech-101 with its boxes (x0, y0, x1, y1). "train" and "test" are pgbm-recognize's first split at 30 a class."""
+    """Caltech-101 with its boxes (x0, y0, x1, y1). "train" is pgbm-recognize's first split at 30 a class."""
 
     def _info(self) -> tfds.core.DatasetInfo:
         features = {

@@ -9,7 +9,7 @@ from jax import Array
 
 from pgbm_jax.energy import _graph
 from pgbm_jax.energy.blocks import Block, State
-from pgbm_jax.energy.evidence import Given, as_evidence
+from pgbm_jax.energy.evidence import Given, Mask, as_evidence
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.energy.units import Pooled, Statistics, Value
 
@@ -173,5 +173,5 @@ def _outer_shapes(block: Block, statistics: Statistics) -> tuple[tuple[int, ...]
     return shape[:batch_rank], shape[batch_rank : batch_rank + block.map_rank]
 
 
-def _leading(mask: Array, like: Array) -> Array:
+def _leading(mask: Mask, like: Array) -> Array:
     return jnp.expand_dims(jnp.asarray(mask, bool), range(jnp.ndim(mask), like.ndim))

@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
 from jax import Array
 
 from pgbm_jax.energy.units import Value
+
+Mask = Array | np.ndarray
 
 
 class Evidence(NamedTuple):
@@ -20,8 +23,8 @@ class Evidence(NamedTuple):
     """
 
     values: Mapping[str, Value]
-    known: Mapping[str, Array] | None = None
-    present: Array | None = None
+    known: Mapping[str, Mask] | None = None
+    present: Mask | None = None
 
 
 Given = Evidence | Mapping[str, Value]

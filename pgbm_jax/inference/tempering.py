@@ -59,8 +59,8 @@ def tempering_sweep(
 ) -> dict[str, Array]:
     """Parallel tempering: Gibbs sweeps at every temperature, each followed by swaps between neighbours.
 
-    The first axis of `state` holds the temperatures, evenly spaced from the model itself at index 0 to independent
-    units at the last. Further leading axes are independent chains, and `given` has only those.
+    The first axis of `state` holds the temperatures, evenly spaced from the model itself at index 0 to units without
+    a preference at the last. Further leading axes are independent chains, and `given` has only those.
     """
     conditioned = Conditioned(model, params, given, like=jax.tree.map(lambda value: value[0], dict(state)))
     ladder = jax.vmap(conditioned.start)(dict(state))
@@ -71,7 +71,9 @@ def _run_ladder(key: Array, conditioned: Conditioned, ladder: State, sweeps: int
     count = len(jax.tree.leaves(ladder)[0])
     if count < 2:
         raise ValueError("Parallel tempering needs at least two temperatures.")
-    groups, base, betas = conditioned.groups(), _base(conditioned), jnp.linspace(1, 0, count)
+    groups, betas = conditioned.groups(), jnp.linspace(1, 0, count)
+    # The model's own biases would hold the hottest chains in one mode.
+    base = {name: conditioned.neutral(name) for name in conditioned.blocks}
 
     def advance(key: Array, beta: Array, state: State) -> tuple[State, Array]:
         state, _ = _tempered(conditioned, base, beta).sweep(key, state, groups)

@@ -64,12 +64,12 @@ class Feed:
             yield pending.result()
 
     def chunk(self, order: np.ndarray, first_step: int) -> Chunk:
-        places = first_step * self.batch_size + np.arange(self._chunk_steps * self.batch_size)
-        places = places.reshape(self._chunk_steps, self.batch_size)
+        places = (first_step + np.arange(self._chunk_steps)[:, None]) * self.batch_size + np.arange(self.batch_size)
         indices = order[places % self.count].astype(np.int32)
         data = jax.tree.map(lambda array: self._read(array, indices), self._data) if self._streamed else self._data
         steps = min(self._chunk_steps, self.steps - first_step)
-        return Chunk(data, *self.replicate((indices, places < self.count)), np.int32(first_step), np.int32(steps))
+        indices, weights = self.replicate((indices, places < self.count))
+        return Chunk(data, indices, weights, np.int32(first_step), np.int32(steps))
 
     def batch(self, chunk: Chunk, step: Array | int) -> tuple[Any, Array]:
         """Under jit: one step's rows, split over the devices, and their weights."""

@@ -95,8 +95,9 @@ def train(
         return moving, totals, jnp.stack([jnp.isfinite(array).all() for array in jax.tree.leaves(moving[0])]).all()
 
     params = feed.replicate(params)
-    first = start(start_key, params, feed.chunk(np.arange(feed.count), 0))
-    state = monitor.resume(_host_copy(TrainState(0, params, *first, (math.inf, params) if validate else None)))
+    optimiser_state, carry = start(start_key, params, feed.chunk(np.arange(feed.count), 0))
+    best = (math.inf, params) if validate else None
+    state = monitor.resume(_host_copy(TrainState(0, params, optimiser_state, carry, best)))
     moving = feed.replicate(_host_copy((state.params, state.optimiser, state.carry)))
     for epoch in range(int(state.epoch), epochs):
         metrics: dict[str, float] = {}

@@ -38,7 +38,7 @@ def collage(
     side: int,
     continued: float = 0.0,
 ) -> tuple[Image.Image, Placement]:
-    """A grey square with the photograph somewhere on it. With probability `continued`, the clutter is its own margins."""
+    """A grey square with the photograph somewhere on it. With probability `continued`, its margins are the clutter."""
     scale = side * np.exp(rng.uniform(*np.log(_SCALES))) / max(photograph.size)
     size = np.maximum(np.round(scale * np.array(photograph.size)).astype(int), 1)
     slack, overhang = side - size, _OVERHANG * size
@@ -76,7 +76,7 @@ def _clutter(
         return Image.fromarray(_tiled_corner(rng, pixels, side))
     if kind < 5:
         return _litter(rng, side)
-    return backgrounds[rng.integers(len(backgrounds))].convert("L").resize((side, side), Image.Resampling.BILINEAR)
+    return backgrounds[int(rng.integers(len(backgrounds)))].convert("L").resize((side, side), Image.Resampling.BILINEAR)
 
 
 def _litter(rng: np.random.Generator, side: int) -> Image.Image:
@@ -111,5 +111,5 @@ def _noise(rng: np.random.Generator, side: int) -> np.ndarray:
 
 def _tiled_corner(rng: np.random.Generator, pixels: np.ndarray, side: int) -> np.ndarray:
     height, width = (max(1, round(length * rng.uniform(*_TILE_SHARES))) for length in pixels.shape)
-    tile = np.rot90(pixels[:: rng.choice([-1, 1]), :: rng.choice([-1, 1])][:height, :width], rng.integers(4))
+    tile = np.rot90(pixels[:: rng.choice([-1, 1]), :: rng.choice([-1, 1])][:height, :width], int(rng.integers(4)))
     return np.pad(tile, [(0, side)] * 2, "symmetric")[:side, :side].copy()

@@ -16,7 +16,7 @@ def paste(rng: np.random.Generator, image: Image.Image, texture: Image.Image) ->
     """The image at a random place on a canvas half as large again, and what to add to its boxes."""
     size = np.round(_CANVAS_GROWTH * np.array(image.size)).astype(int)
     corner = rng.integers(size - image.size + 1)
-    canvas = texture.convert("RGB").resize((size.max(),) * 2).crop((0, 0, *size))
+    canvas = texture.convert("RGB").resize((size.max(),) * 2).crop((0, 0, size[0], size[1]))
     canvas.paste(image, tuple(corner))
     return canvas, np.tile(corner, 2)
 

@@ -15,7 +15,7 @@ from pgbm_jax.energy import _products
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 _FILES = ("config.json", "model.safetensors")
-_PIXEL_MEAN, _PIXEL_DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+_PIXEL_MEAN, _PIXEL_DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 _Weights = dict[str, np.ndarray]
 
 
@@ -106,7 +106,7 @@ class _Norm(nnx.Module):
         self.scale, self.bias = (nnx.Param(jnp.asarray(weights[f"{name}.{part}"])) for part in ("weight", "bias"))
 
     def __call__(self, x: Array) -> Array:
-        return jax.nn.standardize(x, epsilon=1e-6, algorithm="stable") * self.scale[...] + self.bias[...]
+        return jax.nn.standardize(x, variance=x.var(-1, keepdims=True), epsilon=1e-6) * self.scale[...] + self.bias[...]
 
 
 class _Layer(nnx.Module):

@@ -46,7 +46,11 @@ def test_gibbs_inference_differs_from_mean_field_and_is_as_independent_of_the_ba
 
 @pytest.mark.parametrize(
     "flags",
-    [{"negative": "pcd", "hidden": (12, 4, 4)}, {"negative": "tempering"}, {"precision": "bfloat16", "discriminative_weight": 1.0}],
+    [
+        {"negative": "pcd", "hidden": (12, 4, 4)},
+        {"negative": "tempering"},
+        {"precision": "bfloat16", "discriminative_weight": 1.0},
+    ],
     ids=str,
 )
 def test_other_recipes_learn_too(flags):
@@ -61,7 +65,10 @@ def test_the_authors_recipe_makes_a_few_updates(preset):
 
 
 def test_unlabelled_rows_reach_the_semi_supervised_model_only():
-    weights = {model: fitted(model, 30).energy[1]["component0"]["weights"] for model in ("supervised-pgbm", "semi-supervised-pgbm")}
+    weights = {
+        model: fitted(model, 30).energy[1]["component0"]["weights"]
+        for model in ("supervised-pgbm", "semi-supervised-pgbm")
+    }
     ignoring = fitted("semi-supervised-pgbm", 30, unlabelled_weight=0.0).energy[1]["component0"]["weights"]
     assert np.abs(weights["semi-supervised-pgbm"] - weights["supervised-pgbm"]).max() > 1e-3
     assert np.abs(weights["semi-supervised-pgbm"] - ignoring).max() > 1e-3
@@ -77,7 +84,9 @@ def test_self_training_refits_only_the_read_out():
 def test_the_convolutional_models_have_a_like_size_and_the_gate_can_be_held_open():
     sizes = [sum(leaf.size for leaf in jax.tree.leaves(fitted(model).params)) for model in ("cnn", "conv-pgbm")]
     assert sizes[0] < sizes[1] < 1.25 * sizes[0]
-    assert (fitted("conv-pgbm", conv_open_gate=True, conv_shift=1, conv_quarter_turns=True).switches(BARS["x_test"]) == 1).all()
+    assert (
+        fitted("conv-pgbm", conv_open_gate=True, conv_shift=1, conv_quarter_turns=True).switches(BARS["x_test"]) == 1
+    ).all()
     assert fitted("conv-pgbm").switches(BARS["x_test"]).std() > 0.01
 
 
@@ -94,7 +103,12 @@ def test_gaussian_units_take_constant_huge_and_unscaled_columns():
 
 @pytest.mark.parametrize(
     ("x", "message"),
-    [(np.zeros((2, 63)), r"shape \(8, 8\)"), (np.zeros((2, 4, 16)), "shape"), (np.full((2, 64), np.nan), "NaN"), (np.full((2, 64), 9.0), "outside")],
+    [
+        (np.zeros((2, 63)), r"shape \(8, 8\)"),
+        (np.zeros((2, 4, 16)), "shape"),
+        (np.full((2, 64), np.nan), "NaN"),
+        (np.full((2, 64), 9.0), "outside"),
+    ],
 )
 def test_a_bad_input_is_refused(x, message):
     with pytest.raises(ValueError, match=message):

@@ -25,7 +25,9 @@ def offer(tmp_path, monkeypatch):
             if content is not None:
                 (tmp_path / "site/set.zip").write_bytes(content)
             digest = f"sha1:{hashlib.sha1(expected or content).hexdigest()}"
-            monkeypatch.setitem(DOWNLOADS, name, (RemoteFile(f"http://127.0.0.1:{server.server_port}", "set.zip", digest),))
+            monkeypatch.setitem(
+                DOWNLOADS, name, (RemoteFile(f"http://127.0.0.1:{server.server_port}", "set.zip", digest),)
+            )
 
         yield offer
         server.shutdown()
@@ -38,7 +40,9 @@ def test_a_download_is_checked_and_fetched_once(offer, tmp_path):
     assert download("back-rand", tmp_path / "data")[0].read_bytes() == b"whole"
 
 
-@pytest.mark.parametrize(("content", "message"), [(b"who", "does not have the digest"), (None, "Could not download.*404")])
+@pytest.mark.parametrize(
+    ("content", "message"), [(b"who", "does not have the digest"), (None, "Could not download.*404")]
+)
 def test_a_failed_download_leaves_no_file(offer, tmp_path, content, message):
     offer("back-rand", content, b"whole")
     with pytest.raises((ValueError, OSError), match=message):

@@ -79,4 +79,6 @@ def test_caltech_101_reads_whole_and_its_central_box_scores_as_known(data_dir):
     (paths, labels), boxes = caltech.flattened(classes), caltech.read_boxes(root / "Annotations", classes)
     assert (len(classes), len(boxes)) == (101, len(paths))
     central = [central_box(images.image_size(path)) for path in paths]
-    assert_allclose(score_boxes(np.array(central), np.array([boxes[path] for path in paths]), labels).mean_iou, 0.698, atol=0.005)
+    assert_allclose(
+        score_boxes(np.array(central), np.array([boxes[path] for path in paths]), labels).mean_iou, 0.698, atol=0.005
+    )

@@ -34,7 +34,7 @@ def _with(array, value):
         ({"x_train": _with(CLEAN["x_train"], np.nan)}, "x_train holds NaN or infinite"),
         ({"x_test": _with(CLEAN["x_test"], np.inf)}, "x_test holds NaN or infinite"),
         ({"x_train": 255 * CLEAN["x_train"]}, r"outside the \[0, 1\] of binary units. Divide"),
-        ({"x_valid": CLEAN["x_valid"] - 0.5}, "x_valid holds values from -0.5"),
+        ({"x_valid": CLEAN["x_valid"] - 0.5}, "x_valid holds values from -0.49"),
         ({"y_test": None}, "missing y_test"),
         ({"y_train": CLEAN["y_train"][:-1]}, "lengths differ"),
         ({"y_train": 0 * CLEAN["y_train"]}, "single class"),
@@ -54,7 +54,16 @@ def test_bad_arrays_get_a_message_that_names_the_cause(load, changes, message):
 
 @pytest.mark.parametrize(
     "change",
-    [np.float16, np.float64, np.int64, np.uint8, np.bool_, np.asfortranarray, lambda x: np.uint8(255 * x), lambda x: x.astype(">f4")],
+    [
+        np.float16,
+        np.float64,
+        np.int64,
+        np.uint8,
+        np.bool_,
+        np.asfortranarray,
+        lambda x: np.uint8(255 * x),
+        lambda x: x.astype(">f4"),
+    ],
 )
 def test_any_array_type_gives_the_clean_set(load, change):
     binary = CLEAN["x_train"].round()
@@ -76,7 +85,11 @@ def test_a_class_that_training_never_saw_is_noted_and_cannot_be_right(load):
 
 def test_missing_parts_are_split_off_evenly_and_said_so(load):
     data = load(x_test=None, y_test=None, x_valid=None, y_valid=None)
-    assert [np.bincount(part.y).tolist() for part in (data.train, data.valid, data.test)] == [[35] * 3, [7] * 3, [8] * 3]
+    assert [np.bincount(part.y).tolist() for part in (data.train, data.valid, data.test)] == [
+        [35] * 3,
+        [7] * 3,
+        [8] * 3,
+    ]
     assert len(np.unique(np.concatenate([data.train.x, data.valid.x, data.test.x]), axis=0)) == 150
     assert ["stratified" in note for note in data.notes] == [True, True]
 
@@ -92,7 +105,13 @@ def test_fewer_labels_are_kept_evenly_and_minus_one_means_none(load):
 @pytest.mark.parametrize("zipped", [False, True])
 @pytest.mark.parametrize(
     "saved",
-    [str, lambda t: t.replace("\n", "\r\n"), lambda t: t.replace(" ", "\t"), lambda t: f"\n{t}\n\n", lambda t: f"\ufeff{t}"],
+    [
+        str,
+        lambda t: t.replace("\n", "\r\n"),
+        lambda t: t.replace(" ", "\t"),
+        lambda t: f"\n{t}\n\n",
+        lambda t: f"\ufeff{t}",
+    ],
     ids=["clean", "crlf", "tabs", "blank-lines", "bom"],
 )
 def test_amat_files_are_column_major_however_they_were_saved(tmp_path, saved, zipped):
@@ -122,7 +141,7 @@ def test_idx_files_may_be_gzipped_or_not(tmp_path, zipped, suffix):
     assert_allclose(load_dataset(tmp_path).test.x, CLEAN["x_test"], atol=0.5 / 255)
     path = tmp_path / f"t10k-images-idx3-ubyte{suffix}"
     path.write_bytes(path.read_bytes()[:-40])
-    with pytest.raises(ValueError, match="Cannot read .*t10k-images"):
+    with pytest.raises(ValueError, match=r"Cannot read .*t10k-images"):
         load_dataset(tmp_path)
 
 

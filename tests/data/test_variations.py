@@ -37,7 +37,9 @@ def test_the_original_files_come_before_regenerated_ones(tmp_path):
     bars = samples.bars()
     with zipfile.ZipFile(tmp_path / "mnist_background_random.zip", "w") as archive:
         for part in ("train", "test"):
-            archive.writestr(f"mnist_background_random_{part}.amat", samples.amat_text(bars[f"x_{part}"], bars[f"y_{part}"]))
+            archive.writestr(
+                f"mnist_background_random_{part}.amat", samples.amat_text(bars[f"x_{part}"], bars[f"y_{part}"])
+            )
     data = load_dataset("back-rand", data_dir=tmp_path)
     assert "Larochelle's original files" in data.source
     assert_array_equal(data.test.x, bars["x_test"])

@@ -10,7 +10,10 @@ from pgbm_jax.evaluation import fit_linear_svm, ink_auc, rank_features
 def test_the_svm_finds_liblinears_solution():
     x, y = load_digits(return_X_y=True)
     x = x / 16 - x[:900].mean(0) / 16
-    ours, theirs = fit_linear_svm(x[:900], y[:900], x[900:], y[900:], [0.1]), LinearSVC(C=0.1, tol=1e-8).fit(x[:900], y[:900])
+    ours, theirs = (
+        fit_linear_svm(x[:900], y[:900], x[900:], y[900:], [0.1]),
+        LinearSVC(C=0.1, tol=1e-8).fit(x[:900], y[:900]),
+    )
     scale = np.linalg.norm(ours.weights) / np.linalg.norm(theirs.coef_)
     assert_allclose(ours.weights / scale, theirs.coef_.T, atol=0.01)
     assert_allclose(ours.bias / scale, theirs.intercept_, atol=0.01)

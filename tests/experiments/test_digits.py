@@ -31,18 +31,30 @@ def finished(bars_file, tmp_path_factory):
 
 def test_the_command_writes_what_it_promises(finished):
     (workdir, output), results = finished, commands.results(finished[0])
-    assert results["test_error"] == pytest.approx(100 * (commands.predictions(workdir) != BARS["y_test"]).mean(), abs=1e-3)
+    assert results["test_error"] == pytest.approx(
+        100 * (commands.predictions(workdir) != BARS["y_test"]).mean(), abs=1e-3
+    )
     assert results["test_error"] < 10 and f"test error {results['test_error']:.2f}%" in output
     assert {"valid_error", "settings", "seed", "data_source", "versions", "device", "train_seconds"} <= results.keys()
     assert results["resumed_at"] == []
     lines = [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
     assert [line["stage"] for line in lines] == ["rbm"] * 12 + ["pgbm"] * 3
-    assert {path.stem for path in (workdir / "figures").iterdir()} == {"filters", "switches", "learning_curves", "samples", "inpainting"}
+    assert {path.stem for path in (workdir / "figures").iterdir()} == {
+        "filters",
+        "switches",
+        "learning_curves",
+        "samples",
+        "inpainting",
+    }
 
 
 @pytest.mark.parametrize(
     ("flags", "message"),
-    [({"model": "dbn"}, "--model=dbn"), ({"hidden": "a,b"}, "--hidden takes whole numbers"), ({"dataset": "absent.npz"}, "absent.npz")],
+    [
+        ({"model": "dbn"}, "--model=dbn"),
+        ({"hidden": "a,b"}, "--hidden takes whole numbers"),
+        ({"dataset": "absent.npz"}, "absent.npz"),
+    ],
 )
 def test_a_bad_flag_ends_in_a_message(tmp_path, flags, message):
     assert message in commands.finish(commands.start("digits", workdir=tmp_path / "run", **flags), code=1)
@@ -69,7 +81,9 @@ def test_a_folder_that_is_not_free_is_left_alone(bars_file, tmp_path):
 def test_test_labels_and_images_change_nothing_that_is_fitted(finished, tmp_path):
     np.savez(tmp_path / "spoilt.npz", **BARS | {"y_test": BARS["y_test"][:9][::-1], "x_test": BARS["x_test"][:9]})
     run(tmp_path / "spoilt.npz", tmp_path / "run")
-    assert_array_equal(*(load_classifier(path).predict_proba(BARS["x_test"]) for path in (finished[0], tmp_path / "run")))
+    assert_array_equal(
+        *(load_classifier(path).predict_proba(BARS["x_test"]) for path in (finished[0], tmp_path / "run"))
+    )
 
 
 @pytest.mark.parametrize("model", ["rbm", "conv-pgbm", "cnn"])
@@ -96,13 +110,18 @@ def _labels(output):
         return list(csv.reader(file))
 
 
-@pytest.mark.parametrize("x", [BARS["x_test"], BARS["x_test"].reshape(45, -1), BARS["x_test"][0]], ids=["images", "rows", "one"])
+@pytest.mark.parametrize(
+    "x", [BARS["x_test"], BARS["x_test"].reshape(45, -1), BARS["x_test"][0]], ids=["images", "rows", "one"]
+)
 def test_predict_repeats_the_run_from_a_moved_workdir(finished, tmp_path, x):
     np.save(tmp_path / "x.npy", x)
     moved = shutil.copytree(finished[0], tmp_path / "moved")
     predict.run(predict.Config(model_dir=str(moved), input=str(tmp_path / "x.npy"), output=str(tmp_path / "out")))
     expected = commands.predictions(finished[0])[: x.size // 64]
-    assert _labels(tmp_path / "out") == [["item", "label"], *([str(at), str(label)] for at, label in enumerate(expected))]
+    assert _labels(tmp_path / "out") == [
+        ["item", "label"],
+        *([str(at), str(label)] for at, label in enumerate(expected)),
+    ]
     assert np.load(tmp_path / "out/switches.npy").shape == x.shape
 
 
@@ -111,13 +130,18 @@ def test_predict_keeps_file_names_as_text(finished, tmp_path):
     for name, x in zip(("=SUM(A1).png", 'a, "é".PNG'), BARS["x_test"], strict=False):
         Image.fromarray(np.uint8(255 * x)).save(tmp_path / "in" / name)
     commands.finish(commands.start("predict", model_dir=finished[0], input=tmp_path / "in", output=tmp_path / "out"))
-    assert _labels(tmp_path / "out")[1:] == [["'=SUM(A1).png", str(BARS["y_test"][0])], ['a, "é".PNG', str(BARS["y_test"][1])]]
+    assert _labels(tmp_path / "out")[1:] == [
+        ["'=SUM(A1).png", str(BARS["y_test"][0])],
+        ['a, "é".PNG', str(BARS["y_test"][1])],
+    ]
 
 
 def test_predict_refuses_the_wrong_size(finished, tmp_path):
     np.save(tmp_path / "x.npy", np.zeros((3, 9, 9)))
     with pytest.raises(ValueError, match=r"x\.npy.*shape \(8, 8\)"):
-        predict.run(predict.Config(model_dir=str(finished[0]), input=str(tmp_path / "x.npy"), output=str(tmp_path / "out")))
+        predict.run(
+            predict.Config(model_dir=str(finished[0]), input=str(tmp_path / "x.npy"), output=str(tmp_path / "out"))
+        )
     assert not (tmp_path / "out").exists()
 
 
@@ -139,5 +163,7 @@ def test_the_demo_reads_digits_and_its_switches_find_the_ink(tmp_path):
 
 
 def test_a_short_run_on_back_rand_beats_an_rbf_svm(data_dir, tmp_path):
-    config = digits.configure(dataset="back-rand", data_dir=str(data_dir), pretrain_epochs=10, epochs=4, hidden=(400, 0), pretrain_hidden=500)
+    config = digits.configure(
+        dataset="back-rand", data_dir=str(data_dir), pretrain_epochs=10, epochs=4, hidden=(400, 0), pretrain_hidden=500
+    )
     assert digits.run(config, tmp_path)["test_error"] < 14.58

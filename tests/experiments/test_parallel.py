@@ -28,7 +28,9 @@ def alone(bars_file, tmp_path_factory):
 def assert_alike(alone, workdir):
     updated = (checkpoints.load(path / "checkpoints/rbm/1").tree["params"] for path in (alone, workdir))
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-5), *updated)
-    jax.tree.map(lambda a, b: assert_allclose(a, b, atol=0.02), *(load_model(path).tree["energy"] for path in (alone, workdir)))
+    jax.tree.map(
+        lambda a, b: assert_allclose(a, b, atol=0.02), *(load_model(path).tree["energy"] for path in (alone, workdir))
+    )
     assert abs(commands.results(alone)["test_error"] - commands.results(workdir)["test_error"]) < 5
 
 
@@ -43,8 +45,15 @@ def test_several_devices_match_one_and_their_checkpoint_resumes_on_one(alone, ba
 
 def test_two_processes_match_one(alone, bars_file, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
-        joined = {"coordinator": f"127.0.0.1:{free.getsockname()[1]}", "process_count": 2, "dataset": bars_file, "workdir": tmp_path}
-    processes = [commands.start("digits", environment=on_devices(1), process_index=at, **joined, **FLAGS) for at in (0, 1)]
+        joined = {
+            "coordinator": f"127.0.0.1:{free.getsockname()[1]}",
+            "process_count": 2,
+            "dataset": bars_file,
+            "workdir": tmp_path,
+        }
+    processes = [
+        commands.start("digits", environment=on_devices(1), process_index=at, **joined, **FLAGS) for at in (0, 1)
+    ]
     try:
         for process in processes:
             commands.finish(process)

@@ -22,7 +22,9 @@ def run_localize(photographs, workdir, **flags):
 
 
 def run_recognize(photographs, workdir, **flags):
-    return recognize.run(recognize.configure(images=str(photographs / "images"), **samples.TINY_ENCODER | flags), workdir)
+    return recognize.run(
+        recognize.configure(images=str(photographs / "images"), **samples.TINY_ENCODER | flags), workdir
+    )
 
 
 def run_predict(model_dir, source, output, **flags):
@@ -33,7 +35,10 @@ def run_predict(model_dir, source, output, **flags):
 
 @pytest.fixture(scope="module")
 def localised(photographs, tmp_path_factory):
-    workdir, paths = tmp_path_factory.mktemp("localised"), {"images": photographs / "images", "annotations": photographs / "Annotations"}
+    workdir, paths = (
+        tmp_path_factory.mktemp("localised"),
+        {"images": photographs / "images", "annotations": photographs / "Annotations"},
+    )
     commands.finish(commands.start("localize", workdir=workdir, **paths, **samples.TINY_LOCALISER))
     return workdir
 
@@ -47,8 +52,13 @@ def test_boxes_beat_the_central_one_and_follow_a_moved_object(localised):
     assert sorted(path.name for path in (localised / "checkpoints").iterdir()) == ["first", "gate-1", "gate-2"]
 
 
-def test_a_resumed_localiser_is_the_same_with_other_annotations_and_reports_missing_ones(localised, photographs, tmp_path):
-    workdir, annotations = shutil.copytree(localised, tmp_path / "run"), shutil.copytree(photographs / "Annotations", tmp_path / "boxes")
+def test_a_resumed_localiser_is_the_same_with_other_annotations_and_reports_missing_ones(
+    localised, photographs, tmp_path
+):
+    workdir, annotations = (
+        shutil.copytree(localised, tmp_path / "run"),
+        shutil.copytree(photographs / "Annotations", tmp_path / "boxes"),
+    )
     shutil.rmtree(workdir / "checkpoints/gate-2/4")
     shutil.rmtree(annotations / "rings")
     results = run_localize(photographs, workdir, annotations=str(annotations), moved_images=0)
@@ -59,14 +69,24 @@ def test_a_resumed_localiser_is_the_same_with_other_annotations_and_reports_miss
 def test_predict_boxes_any_image_in_its_own_pixels(localised, tmp_path):
     image, true = samples.photograph(np.random.default_rng(5), "rings")
     pictures = {"a, é.PNG": image, "large.jpg": image.resize((10 * image.width, 10 * image.height))}
-    pictures |= {"blank.png": Image.new("L", (50, 40), 200), "dot.png": Image.new("RGB", (1, 1)), "strip.png": image.resize((300, 2))}
+    pictures |= {
+        "blank.png": Image.new("L", (50, 40), 200),
+        "dot.png": Image.new("RGB", (1, 1)),
+        "strip.png": image.resize((300, 2)),
+    }
     for name, picture in pictures.items():
         picture.save(tmp_path / name)
     run_predict(localised, tmp_path, tmp_path / "out")
-    boxes = {row.pop("path"): np.array(list(row.values()), int) for row in run_predict(localised, tmp_path, tmp_path / "out")}
+    boxes = {
+        row.pop("path"): np.array(list(row.values()), int) for row in run_predict(localised, tmp_path, tmp_path / "out")
+    }
     assert boxes.keys() == pictures.keys()
     for name, picture in pictures.items():
-        assert (boxes[name][:2] >= 0).all() and (boxes[name][:2] < boxes[name][2:]).all() and (boxes[name][2:] <= picture.size).all()
+        assert (
+            (boxes[name][:2] >= 0).all()
+            and (boxes[name][:2] < boxes[name][2:]).all()
+            and (boxes[name][2:] <= picture.size).all()
+        )
         with Image.open(tmp_path / f"out/masks/{name}.png") as mask:
             assert mask.size == picture.size
         assert (tmp_path / f"out/overlays/{name}.png").exists()
@@ -75,7 +95,9 @@ def test_predict_boxes_any_image_in_its_own_pixels(localised, tmp_path):
 
 
 def test_the_papers_method_runs_and_a_small_class_is_used_whole(photographs, tmp_path):
-    results = run_localize(photographs, tmp_path, preset="paper", start="selection", train_per_class=13, epochs=1, examples=0)
+    results = run_localize(
+        photographs, tmp_path, preset="paper", start="selection", train_per_class=13, epochs=1, examples=0
+    )
     assert "Faces has only 12 images" in results["data_notes"][0] and "mean_iou" not in results
     assert (tmp_path / "checkpoints/classes/1").exists()
     assert np.isfinite(load_localiser(tmp_path).switch_map(Image.new("L", (9, 9)))).all()
@@ -101,7 +123,14 @@ def test_dinov2_serves_both_commands_and_its_backbone_may_move(photographs, tiny
     with pytest.raises(OSError, match="--backbone"):
         load_localiser(tmp_path / "boxes")
     for name in ("boxes", "names"):
-        assert len(run_predict(tmp_path / name, photographs / "images/rings", tmp_path / f"{name}-out", backbone=str(moved))) == 12
+        assert (
+            len(
+                run_predict(
+                    tmp_path / name, photographs / "images/rings", tmp_path / f"{name}-out", backbone=str(moved)
+                )
+            )
+            == 12
+        )
 
 
 def test_recognition_outlives_its_localiser_and_is_reported_in_pairs(localised, photographs, tmp_path, monkeypatch):
@@ -112,11 +141,16 @@ def test_recognition_outlives_its_localiser_and_is_reported_in_pairs(localised, 
     assert results["accuracy"] > 90 and len(results["split_accuracies"]) == 2
     with monkeypatch.context() as patch:
         patch.setattr(Recogniser, "features", None)
-        assert run_recognize(photographs, tmp_path / "runs/cropped", encoder="crbm", crop=str(crop))["accuracy"] == results["accuracy"]
+        assert (
+            run_recognize(photographs, tmp_path / "runs/cropped", encoder="crbm", crop=str(crop))["accuracy"]
+            == results["accuracy"]
+        )
     gain = results["accuracy"] - commands.results(tmp_path / "runs/plain")["accuracy"]
     assert f"| {gain:+.1f} ± " in report.run(report.Config(), tmp_path / "runs")
     shutil.rmtree(crop)
-    assert {row["label"] for row in run_predict(tmp_path / "runs/cropped", photographs / "images/rings", tmp_path / "out")} == {"rings"}
+    assert {
+        row["label"] for row in run_predict(tmp_path / "runs/cropped", photographs / "images/rings", tmp_path / "out")
+    } == {"rings"}
 
 
 def test_an_rbm_encodes_even_a_sliver_or_a_blank(photographs, tmp_path):
@@ -127,7 +161,12 @@ def test_an_rbm_encodes_even_a_sliver_or_a_blank(photographs, tmp_path):
 
 @pytest.mark.parametrize(
     ("flags", "message"),
-    [({"train_per_class": 12}, "Faces has 12"), ({"crop": "absent"}, "--crop must be"), ({"classes": ("rings",)}, "single class"), ({"classes": ("ants", "rings")}, "no class ants")],
+    [
+        ({"train_per_class": 12}, "Faces has 12"),
+        ({"crop": "absent"}, "--crop must be"),
+        ({"classes": ("rings",)}, "single class"),
+        ({"classes": ("ants", "rings")}, "no class ants"),
+    ],
 )
 def test_recognition_refuses_bad_input_before_any_work(photographs, tmp_path, flags, message):
     with pytest.raises(ValueError, match=message):
@@ -137,13 +176,20 @@ def test_recognition_refuses_bad_input_before_any_work(photographs, tmp_path, fl
 
 def test_the_models_of_format_1_open():
     stored, image = Path(__file__).parents[1] / "formats/1", samples.photograph(np.random.default_rng(5), "rings")[0]
-    assert_allclose(load_localiser(stored / "localize").switch_map(image), np.load(stored / "localize-expected.npy"), atol=0.01)
-    assert_allclose(load_recogniser(stored / "recognize").features(image), np.load(stored / "recognize-expected.npy"), atol=0.02)
+    assert_allclose(
+        load_localiser(stored / "localize").switch_map(image), np.load(stored / "localize-expected.npy"), atol=0.01
+    )
+    assert_allclose(
+        load_recogniser(stored / "recognize").features(image), np.load(stored / "recognize-expected.npy"), atol=0.02
+    )
 
 
 def test_a_short_run_finds_faces_better_than_the_central_box(data_dir, tmp_path):
     if not (root := data_dir / "caltech101").is_dir():
         pytest.skip("Caltech-101 is not there")
     paths = {"images": str(root / "101_ObjectCategories"), "annotations": str(root / "Annotations")}
-    results = localize.run(localize.configure(**paths, classes=("Faces",), examples=450, rounds=1, pretrain_epochs=3, moved_images=20), tmp_path)
+    results = localize.run(
+        localize.configure(**paths, classes=("Faces",), examples=450, rounds=1, pretrain_epochs=3, moved_images=20),
+        tmp_path,
+    )
     assert results["mean_iou"] > results["baselines"]["central_box"]["mean_iou"] + 0.1

@@ -18,7 +18,13 @@ def studied(bars_file, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(study, "_FEW_LABELS", 30)
         patch.setattr(digits, "_draw", lambda *_: None)
-        patch.setattr(digits, "configure", lambda original=digits.configure, **given: original(**samples.TINY | {"epochs": 12, "learning_rate": 0.1, "hidden": (20, 4)} | given))
+        patch.setattr(
+            digits,
+            "configure",
+            lambda original=digits.configure, **given: original(
+                **samples.TINY | {"epochs": 12, "learning_rate": 0.1, "hidden": (20, 4)} | given
+            ),
+        )
         workdirs = study.run(config, root / "runs")
         written = [(path / "results.json").stat().st_mtime_ns for path in workdirs]
         study.run(config, root / "runs")
@@ -50,4 +56,6 @@ def test_the_report_overwrites_only_reports(studied, tmp_path):
 
 
 def test_the_results_page_is_the_report_of_the_recorded_runs(tmp_path):
-    assert report.run(report.Config(output=str(tmp_path / "results.md")), DOCS / "runs") == (DOCS / "results.md").read_text("utf-8")
+    assert report.run(report.Config(output=str(tmp_path / "results.md")), DOCS / "runs") == (
+        DOCS / "results.md"
+    ).read_text("utf-8")

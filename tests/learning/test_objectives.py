@@ -139,8 +139,8 @@ def test_a_model_that_is_not_ready_made_trains():
         parts=bias(parts),
     )
     data = {"v": np.tile(np.float32([[1, 1, 1, 0, 0, 0], [0, 0, 0, 1, 1, 1]]), (50, 1))}
-    objective = learning.Contrastive(model, negative=learning.PersistentChains(2))
-    params = learning.train(KEY, objective, optax.adam(0.02), model.init(KEY), data, epochs=60, batch_size=20)
+    objective, optimiser = learning.Contrastive(model), optax.adam(optax.cosine_decay_schedule(0.02, 300))
+    params = learning.train(KEY, objective, optimiser, model.init(KEY), data, epochs=60, batch_size=20)
 
     log_likelihood = exact_log_partition(model, params, data).mean() - exact_log_partition(model, params)
     assert log_likelihood > -2  # Independent inputs can reach only 6 log(1/2) = -4.16.

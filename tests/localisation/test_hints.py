@@ -29,6 +29,8 @@ def test_clusters_and_both_baselines_find_tokens_that_stand_apart(rng):
         mask[top : top + 5, left : left + 5] = True
     patches = np.eye(8)[masks.astype(int)] + rng.normal(0, 0.05, (6, 10, 10, 8))
     tokens = [Tokens(np.ones(8), own) for own in patches]
-    assert np.array_equal(hints.two_clusters(patches - patches.mean((0, 1, 2)), hints.centre_and_border(10, 0.5, 0.95)), masks)
+    assert np.array_equal(
+        hints.two_clusters(patches - patches.mean((0, 1, 2)), hints.centre_and_border(10, 0.5, 0.95)), masks
+    )
     for rule in (DeepDescriptorTransform([tokens]), normalised_cut):
         assert np.array_equal([rule(one) > 0 for one in tokens], masks)

@@ -22,7 +22,9 @@ def test_the_top_of_the_ranking_becomes_relevant_and_the_bottom_irrelevant():
 
 def _mixture_log_joint(v, means, shares, variance):
     rows = zip(means.reshape(len(means), -1), shares, strict=True)
-    return np.array([np.log(share) + stats.multivariate_normal.logpdf(v.ravel(), mean, variance) for mean, share in rows])
+    return np.array(
+        [np.log(share) + stats.multivariate_normal.logpdf(v.ravel(), mean, variance) for mean, share in rows]
+    )
 
 
 def test_an_rbm_with_one_unit_on_equals_its_mixture(rng):
@@ -39,4 +41,6 @@ def test_a_convolutional_rbm_with_one_unit_on_has_its_mixtures_posterior(rng):
     h = np.zeros((4, 3, 3, 4))
     h[:, 1, 1] = np.eye(4)
     energies = total_energy(model, params, {"v": v, "h": h})
-    assert_allclose(special.log_softmax(-energies), special.log_softmax(_mixture_log_joint(v, means, shares, 2.0)), atol=1e-4)
+    assert_allclose(
+        special.log_softmax(-energies), special.log_softmax(_mixture_log_joint(v, means, shares, 2.0)), atol=1e-4
+    )

@@ -12,8 +12,14 @@ from tests.tiny import random_params
 def test_padding_never_changes_a_deep_networks_switches(rng):
     layers = [models.convolutional_rbm(1, 3, 3, 2, visible=Gaussian()), models.convolutional_rbm(3, 4, 2, 2)]
     gate = models.convolutional_pgbm(2, (2, 2), 3, 2, visible=Gaussian())
-    below, projection = CDBN([(model, random_params(model)) for model in layers]), Projection(np.ones(4), rng.normal(size=(4, 2)), 0.5)
-    network, image = CPGDN(below, projection, (gate, random_params(gate, scale=0.3)), sweeps=2), rng.normal(size=(13, 10, 1))
+    below, projection = (
+        CDBN([(model, random_params(model)) for model in layers]),
+        Projection(np.ones(4), rng.normal(size=(4, 2)), 0.5),
+    )
+    network, image = (
+        CPGDN(below, projection, (gate, random_params(gate, scale=0.3)), sweeps=2),
+        rng.normal(size=(13, 10, 1)),
+    )
     apply = jax.jit(lambda network, *inputs: network(*inputs))
     (bare, _), (padded, present) = apply(network, *pad([image], (13, 10))), apply(network, *pad([image], (24, 20)))
     assert (bare.shape, present.sum()) == ((1, 4, 3), 12) and bare.std() > 0.01

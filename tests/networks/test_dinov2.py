@@ -27,7 +27,9 @@ def assert_matches_transformers(folder, images):
     with torch.no_grad():
         theirs = transformers.Dinov2Model.from_pretrained(folder)(torch.from_numpy(pixels)).last_hidden_state.numpy()
     summary, patches = load_dinov2(folder)(images)
-    assert_allclose(np.concatenate([summary[:, None], patches.reshape(len(images), -1, summary.shape[-1])], 1), theirs, atol=2e-3)
+    assert_allclose(
+        np.concatenate([summary[:, None], patches.reshape(len(images), -1, summary.shape[-1])], 1), theirs, atol=2e-3
+    )
 
 
 def test_a_random_backbone_matches_the_reference(tiny_backbone, rng):

@@ -7,7 +7,10 @@ from pgbm_jax.vision import boxes, preprocessing
 
 
 def test_scores_are_averaged_per_class():
-    predicted, true = np.array([[0, 0, 2, 2], [0, 0, 2, 2], [0, 0, 2, 2]]), np.array([[0, 0, 2, 2], [1, 0, 3, 2], [5, 5, 6, 6]])
+    predicted, true = (
+        np.array([[0, 0, 2, 2], [0, 0, 2, 2], [0, 0, 2, 2]]),
+        np.array([[0, 0, 2, 2], [1, 0, 3, 2], [5, 5, 6, 6]]),
+    )
     assert_allclose(vision.iou(predicted, true), [1, 1 / 3, 0])
     assert vision.score_boxes(predicted, true, np.array([0, 0, 1])) == (0.3333, 25)
 
@@ -27,7 +30,9 @@ def test_an_empty_map_still_gives_a_box_inside_the_image():
 
 def test_preprocessing_ignores_brightness_and_contrast_and_leaves_a_blank_blank(rng):
     pixels = rng.integers(0, 100, (30, 45), np.uint8)
-    first, second, blank = (preprocessing.prepare(Image.fromarray(x), 30) for x in (pixels, 2 * pixels + 40, 0 * pixels + 9))
+    first, second, blank = (
+        preprocessing.prepare(Image.fromarray(x), 30) for x in (pixels, 2 * pixels + 40, 0 * pixels + 9)
+    )
     assert first.shape == (20, 30, 1)
     assert_allclose(first, second, atol=1e-3)
     assert_allclose(blank, 0, atol=1e-3)
