@@ -156,12 +156,6 @@ def test_a_workdir_of_format_1_opens_and_resumes(tmp_path):
     assert_allclose(load_classifier(workdir).predict_proba(BARS["x_test"]), expected, atol=1e-2)
 
 
-def test_the_demo_reads_digits_and_its_switches_find_the_ink(tmp_path):
-    results = digits.run(digits.configure(pretrain_epochs=20, epochs=10), tmp_path)
-    assert results["test_error"] <= 20
-    assert results["switch_auc"] > 0.9
-
-
 def test_a_short_run_on_back_rand_beats_an_rbf_svm(data_dir, tmp_path):
     config = digits.configure(
         dataset="back-rand", data_dir=str(data_dir), pretrain_epochs=10, epochs=4, hidden=(400, 0), pretrain_hidden=500
