@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import jax
@@ -12,7 +12,7 @@ import numpy as np
 import optax
 from jax import Array
 from PIL import Image
-from scipy import special
+from scipy import ndimage
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
@@ -29,8 +29,9 @@ from pgbm_jax.vision import preprocessing, pyramid, sift
 from pgbm_jax.vision.tokens import Backbone, Tokens
 
 _CELL = 4
-_BUCKET_PIXELS = 48
-_CROP_CELLS = 8
+_BUCKETS = 5
+_BLUR_PIXELS = 0.5
+_CROP_CELLS = 4
 _POSITIONS_IN_BATCH = 256
 
 
@@ -43,20 +44,21 @@ class EncoderSettings:
     )
     backbone: str = setting(DEFAULT_BACKBONE, "For dinov2: a name on Hugging Face, or a folder.")
     seed: int = setting(0, "Decides the splits, the starting weights and every sample.", below=2**32)
-    side: int = setting(300, "The longer side of an image or its crop, in pixels.", least=32, below=2049)
-    step: int = setting(6, "Pixels between descriptors, which are 16 pixels wide.", least=1, below=17)
-    faint: float = setting(0.005, "Descriptors with a mean gradient below this shrink with it.")
+    side: int = setting(224, "The longer side of an image or its crop, in pixels.", least=32, below=2049)
+    step: int = setting(4, "Pixels between descriptors, which are 16 pixels wide.", least=1, below=17)
+    octaves: int = setting(2, "Scales at which an image is described. Each halves side and step.", least=1, below=5)
+    faint: float = setting(0.04, "Descriptors with a mean gradient below this shrink with it.")
     channels: int = setting(80, "Principal components of the descriptors.", least=1, below=129)
     whitening: float = setting(0.5, "How far their variances are evened out, from 0 to 1.", below=1.001)
-    words: int = setting(4096, "Hidden units, or filters.", least=1)
-    filter_size: int = setting(3, "For crbm: the side of a filter, in descriptors.", least=1, below=_CROP_CELLS + 1)
-    descriptors: int = setting(150_000, "About how many descriptors the encoder learns from.", least=1)
+    words: int = setting(2048, "Hidden units, or filters.", least=1)
+    filter_size: int = setting(2, "For crbm: the side of a filter, in descriptors.", least=1, below=_CROP_CELLS + 1)
+    descriptors: int = setting(200_000, "About how many descriptors the encoder learns from.", least=1)
     pretrain_epochs: int = setting(
         5, "Iterations of k-means, which fits the mixture that the RBM starts from.", least=1
     )
     epochs: int = setting(1, "Passes of the RBM over the descriptors.")
     learning_rate: float = setting(1e-3, "Adam's starting rate, which falls to zero as a cosine.", positive=True)
-    temperature: float = setting(4.0, "Divides the hidden units' input when they serve as features.", positive=True)
+    temperature: float = setting(10.0, "Divides the hidden units' log-odds when they serve as codes.", positive=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,11 +73,15 @@ class Encoder:
         """The image's features, as a float16 vector of length 1."""
         if self.backbone:
             return token_features(self.backbone.tokens(image))
-        descriptors, present = _descriptors(self.settings, image)
-        inputs = np.asarray(_hidden_inputs(self.settings, self.params, descriptors, present))
-        # The sigmoid rises, so it may come after the maximum.
-        maxima = pyramid.pyramid_maxima(inputs[: present[:, 0].sum(), : present[0].sum()])
-        return _unit(special.expit(maxima / self.settings.temperature).ravel()).astype(np.float16)
+        # The exponential rises, so it may come after the maximum.
+        codes = [np.exp(maxima / self.settings.temperature) for maxima in self._maxima(image)]
+        return _unit(np.concatenate([_unit(octave.ravel()) for octave in codes])).astype(np.float16)
+
+    def _maxima(self, image: Image.Image) -> Iterator[np.ndarray]:
+        for octave in range(self.settings.octaves):
+            descriptors, present = _descriptors(self.settings, image, octave)
+            odds = _log_odds_against_strongest(self.settings, self.params, descriptors, present)
+            yield pyramid.pyramid_maxima(_unpadded(odds, present))
 
 
 def fit_encoder(
@@ -137,28 +143,30 @@ def _filter_size(settings: EncoderSettings) -> int:
     return settings.filter_size if settings.encoder == "crbm" else 1
 
 
-def _descriptors(settings: EncoderSettings, image: Image.Image) -> tuple[Array, np.ndarray]:
+def _descriptors(settings: EncoderSettings, image: Image.Image, octave: int) -> tuple[np.ndarray, np.ndarray]:
     """A padded grid of descriptors, and which are present. An image narrower than one descriptor is widened."""
-    grey = preprocessing.grey(image, settings.side, least=4 * _CELL)
-    bucket = tuple(
-        math.ceil(side / _BUCKET_PIXELS) * _BUCKET_PIXELS if side < settings.side else side for side in grey.shape
-    )
-    padded, _ = preprocessing.pad([grey], bucket)  # type: ignore[arg-type]
-    grid = sift.dense_sift(padded, np.array([grey.shape]), cell=_CELL, step=settings.step, faint=settings.faint)
-    present, (rows, columns) = (
-        np.zeros(grid.shape[1:3], bool),
-        (sift.grid_size(n, _CELL, settings.step) for n in grey.shape),
-    )
-    present[:rows, :columns] = True
-    return np.sqrt(np.asarray(grid)[0]), present  # RootSIFT: Euclidean distances are then Hellinger's.
+    side, step = max(settings.side >> octave, 4 * _CELL), max(settings.step >> octave, 1)
+    grey = ndimage.gaussian_filter(preprocessing.grey(image, side, least=4 * _CELL), _BLUR_PIXELS)
+    height, width = (math.ceil(math.ceil(_BUCKETS * length / side) * side / _BUCKETS) for length in grey.shape)
+    padded, _ = preprocessing.pad([grey], (height, width))
+    grid = np.asarray(sift.dense_sift(padded, np.array([grey.shape]), cell=_CELL, step=step, faint=settings.faint))[0]
+    present = np.zeros(grid.shape[:2], bool)
+    present[tuple(slice(sift.grid_size(length, _CELL, step)) for length in grey.shape)] = True
+    return np.sqrt(grid), present  # RootSIFT: Euclidean distances are then Hellinger's.
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _hidden_inputs(settings: EncoderSettings, params: Params, descriptors: Array, present: Array) -> Array:
+def _log_odds_against_strongest(settings: EncoderSettings, params: Params, descriptors: Array, present: Array) -> Array:
+    """Units compete for a descriptor. Without that, a few strong edges would set every maximum."""
     projected = (descriptors - params["projection"]["mean"]) @ params["projection"]["matrix"]
     given = Evidence({"v": projected}, present=present if settings.encoder == "crbm" else None)
     conditioned = Conditioned(_energy(settings, product_dtype()), params["energy"], given)
-    return conditioned.naturals(conditioned.start(), ["h"])["h"][0]
+    log_odds = conditioned.naturals(conditioned.start(), ["h"])["h"][0]
+    return log_odds - log_odds.max(-1, keepdims=True)
+
+
+def _unpadded(grid: Array | np.ndarray, present: np.ndarray) -> np.ndarray:
+    return np.asarray(grid)[: present[:, 0].sum(), : present[0].sum()]
 
 
 def _sample(
@@ -168,9 +176,9 @@ def _sample(
     count, chosen = math.ceil(settings.descriptors / _CROP_CELLS**2), rng.permutation(len(paths))[:800]
     crops, progress = [], Progress("descriptors", len(chosen), "image")
     for at in chosen:
-        grid, present = _descriptors(settings, read_image(paths[at]))
-        own = np.asarray(grid)[: present[:, 0].sum(), : present[0].sum()]
-        crops += [crop.copy() for crop in preprocessing.crops(rng, [own], math.ceil(count / len(chosen)), _CROP_CELLS)]
+        image = read_image(paths[at])
+        grids = [_unpadded(*_descriptors(settings, image, octave)) for octave in rng.permutation(settings.octaves)]
+        crops += [crop.copy() for crop in preprocessing.crops(rng, grids, math.ceil(count / len(chosen)), _CROP_CELLS)]
         progress.advance()
     return preprocessing.pad(crops, (_CROP_CELLS,) * 2)
 
