@@ -19,7 +19,7 @@ def save(figure: Figure, path: os.PathLike[str] | str) -> None:
     """Writes a PNG file, whole or not at all."""
     with _files.replacing(Path(path)) as partial, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(partial, format="png", dpi=110)
+        figure.savefig(partial, format="png", dpi=110, bbox_inches="tight")
 
 
 def image_rows(rows: Mapping[str, np.ndarray], title: str = "") -> Figure:

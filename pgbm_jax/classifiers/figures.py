@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from pgbm_jax import plots
 from pgbm_jax.classifiers.classifier import Classifier
 from pgbm_jax.energy import Evidence, Moments, conditional
-from pgbm_jax.inference import gibbs_mean, gibbs_sweep
+from pgbm_jax.inference import gibbs_sweep, mean_field
 
 _FILTERS_SHOWN = 60
-_SAMPLING_SWEEPS, _INPAINTING_SWEEPS = 100, 30
+_SAMPLING_SWEEPS, _INPAINTING_SWEEPS = (3, 100), 20
 
 
 def filters(classifier: Classifier) -> Figure:
@@ -38,29 +38,37 @@ def switches(classifier: Classifier, x: np.ndarray) -> Figure:
 
 
 def samples(key: jax.Array, classifier: Classifier, x: np.ndarray) -> Figure:
-    """Gibbs chains started at examples, and the input that each component expects where they end."""
-    model, params = classifier.energy
+    """Gibbs chains started at examples, early and late, and the input that each component then expects."""
+    (model, params), start = classifier.energy, classifier._rows(x)
+    point_wise = classifier.is_gated and classifier.settings.model != "imrbm"
+    means = [f"mean, {name}" for name in _names(classifier)] if point_wise else ["mean"]
 
     @jax.jit
-    def draw(params: Any, rows: np.ndarray) -> list[Any]:
-        state = gibbs_sweep(key, model, params, {"v": rows}, sweeps=_SAMPLING_SWEEPS)
-        states = [{**state, "z": 0 * state["z"] + z} for z in np.eye(state["z"].shape[-1])] if "z" in state else [state]
-        return [rows, state["v"], *(conditional(model, params, one, "v") for one in states)]
+    def draw(params: Any, sweeps: int) -> list[Any]:
+        inferred = mean_field(model, params, {"v": start}, start=_first_switches(classifier))
+        state = gibbs_sweep(key, model, params, inferred, sweeps=sweeps)
+        states = [{**state, "z": 0 * state["z"] + z} for z in np.eye(len(means))] if point_wise else [state]
+        return [state["v"], *(conditional(model, params, one, "v") for one in states)]
 
-    names = ["start", "sample", *(f"mean, {name}" for name in _names(classifier))]
-    rows = {name: _shown(classifier, row) for name, row in zip(names, draw(params, classifier._rows(x)), strict=True)}
-    return plots.image_rows(rows, f"After {_SAMPLING_SWEEPS} Gibbs sweeps")
+    rows = {"start": start}
+    for sweeps in _SAMPLING_SWEEPS:
+        drawn = zip(["sample", *means], draw(params, sweeps), strict=True)
+        rows |= {f"sweep {sweeps}: {name}": row for name, row in drawn}
+    return plots.image_rows({name: _shown(classifier, row) for name, row in rows.items()})
 
 
 def inpainting(key: jax.Array, classifier: Classifier, x: np.ndarray) -> Figure:
-    """Examples with a band hidden, and the model's expectation of it."""
+    """Examples with a random third of their values hidden, and the model's expectation of those."""
     (model, params), rows = classifier.energy, classifier._rows(x)
-    outside_band = np.abs(np.linspace(-1, 1, rows[0].size, endpoint=False)) > 2 / 7
-    known = np.broadcast_to(outside_band.reshape(rows.shape[1:]), rows.shape)
-    given = Evidence({"v": rows}, {"v": known})
-    filled = jax.jit(lambda params: gibbs_mean(key, model, params, given, sweeps=_INPAINTING_SWEEPS)["v"])(params)
-    parts = {"input": rows, "band hidden": rows * known, "inpainted": filled}
+    known, start = np.asarray(jax.random.bernoulli(key, 2 / 3, rows.shape)), _first_switches(classifier)
+    fill = jax.jit(lambda params, given: mean_field(model, params, given, sweeps=_INPAINTING_SWEEPS, start=start)["v"])
+    filled = fill(params, Evidence({"v": rows}, {"v": known}))
+    parts = {"input": rows, "a third hidden": rows * known, "inpainted": filled}
     return plots.image_rows({name: _shown(classifier, part) for name, part in parts.items()})
+
+
+def _first_switches(classifier: Classifier) -> dict[str, np.ndarray] | None:
+    return {"z": np.eye(len(_names(classifier)))[0]} if classifier.is_gated else None
 
 
 def _names(classifier: Classifier) -> list[str]:
