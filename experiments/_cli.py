@@ -97,7 +97,10 @@ def configured(defaults: _Config, given: Mapping[str, Any]) -> _Config:
 
 
 def read_presets(defaults: Any, folder: str, *names: str) -> dict[str, Any]:
-    """The settings in those of the named flagfiles that exist, later ones over earlier ones."""
+    """The settings in those of the named flagfiles that exist, later ones over earlier ones.
+
+    The types of the flags are those of `defaults`, so it must hold nothing that a caller gave.
+    """
     values, paths = flags.FlagValues(), [_PRESETS / folder / f"{name}.flags" for name in names]
     define_flags(defaults, values)
     values(["preset", *(f"--flagfile={path}" for path in paths if path.exists())])

@@ -57,7 +57,7 @@ def configure(**given: Any) -> Config:
     config = _cli.configured(Config(), given)
     preset, model = _preset(config), config.classifier.model
     few = ("few-labels", f"{model}-few-labels") if config.labels else ()
-    values = _cli.read_presets(config, preset, "common", _BUILDS_ON.get(model, ""), model, *few)
+    values = _cli.read_presets(Config(), preset, "common", _BUILDS_ON.get(model, ""), model, *few)
     if given.get("visible") == "gaussian":
         values |= FOR_GAUSSIAN_UNITS
     if model in RBMS:  # The RBM is then the model, so --epochs and the like are its own.

@@ -55,7 +55,7 @@ def configure(**given: Any) -> Config:
         preset = "dinov2"
     elif preset == "auto":
         preset = "few-classes" if len(_classes(config)) <= _FEW_CLASSES else "many-classes"
-    return _settings.updated(config, {**_cli.read_presets(config, "localize", preset), **given, "preset": preset})
+    return _settings.updated(config, {**_cli.read_presets(Config(), "localize", preset), **given, "preset": preset})
 
 
 def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:

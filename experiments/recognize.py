@@ -45,7 +45,7 @@ class Config:
 def configure(**given: Any) -> Config:
     """The config of a command line, from its flags as keywords: the preset's settings, and those given over them."""
     config = _cli.configured(Config(), given)
-    return _settings.updated(config, {**_cli.read_presets(config, "recognize", config.encoding.encoder), **given})
+    return _settings.updated(config, {**_cli.read_presets(Config(), "recognize", config.encoding.encoder), **given})
 
 
 def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:

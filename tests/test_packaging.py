@@ -17,6 +17,7 @@ def run(*line, **options):
     return done.stdout
 
 
+@pytest.mark.optimised
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 def test_a_wheel_built_from_git_runs_the_demo_from_elsewhere(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"

@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 import sklearn
+from scipy import linalg
 from sklearn.svm import SVC
 from sklearn.utils.parallel import Parallel, delayed
 
 from pgbm_jax.data.dataset import held_out
 
-_COSTS = (1.0, 10.0, 100.0, 1000.0)
+_COSTS = (0.3, 3.0, 30.0)
+_FLOOR = 0.02
 _COLUMNS_AT_ONCE = 4096
 
 
@@ -36,21 +38,41 @@ def linear_kernel(features: np.ndarray) -> np.ndarray:
 def fit_dual_svm(rng: np.random.Generator, kernel: np.ndarray, labels: np.ndarray) -> DualSVM:
     """One class against the rest. A sixth of the rows choose the cost, and then all are fitted."""
     held, errors = held_out(rng, labels), {}
+    rest = _Whitened(kernel[np.ix_(~held, ~held)])
     for cost in _COSTS if held.any() else _COSTS[-1:]:
-        svm = _fit(kernel[np.ix_(~held, ~held)], labels[~held], cost)
+        svm, is_hard_margin = rest.fit(labels[~held], cost)
         errors[cost] = (svm.predict(kernel[np.ix_(held, ~held)]) != labels[held]).sum()
-        if np.abs(svm.coefficients).max() < cost:  # No row is at its bound, so a higher cost changes nothing.
+        if is_hard_margin:  # A higher cost would change nothing.
             break
-    return _fit(kernel, labels, min(reversed(errors), key=errors.__getitem__))
+    return _Whitened(kernel).fit(labels, min(reversed(errors), key=errors.__getitem__))[0]
 
 
-def _fit(kernel: np.ndarray, labels: np.ndarray, cost: float) -> DualSVM:
-    kernel, classes = np.ascontiguousarray(kernel, float), labels.max() + 1
-    with sklearn.config_context(assume_finite=True):
-        fits = Parallel(n_jobs=-1, prefer="threads")(
-            delayed(SVC(C=cost, kernel="precomputed").fit)(kernel, labels == label) for label in range(classes)
-        )
-    coefficients = np.zeros((len(labels), classes), np.float32)
-    for label, svm in enumerate(fits):
-        coefficients[svm.support_, label] = svm.dual_coef_[0]
-    return DualSVM(coefficients, np.array([svm.intercept_[0] for svm in fits], np.float32), cost)
+class _Whitened:
+    """Training rows, centred, with the variance of each principal component replaced by about its square root.
+
+    Pooled codes are strongly correlated, and a few components would otherwise decide every margin.
+    """
+
+    def __init__(self, kernel: np.ndarray):
+        self._means = kernel.mean(0, float)
+        centred = kernel - self._means - self._means[:, None] + self._means.mean()
+        variances, axes = linalg.eigh(centred, driver="evd")
+        variances = variances.clip(0)
+        gains = (variances + _FLOOR * variances.mean() + 1e-12) ** -0.5
+        self._axes, self._gains = axes, gains / ((gains * variances).mean() + 1e-12)
+        self._kernel = (axes * self._gains * variances) @ axes.T
+
+    def fit(self, labels: np.ndarray, cost: float) -> tuple[DualSVM, bool]:
+        """The SVM in terms of the rows as they were, and whether no row is at the bound of its coefficient."""
+        with sklearn.config_context(assume_finite=True):
+            fits = Parallel(n_jobs=-1, prefer="threads")(
+                delayed(SVC(C=cost, kernel="precomputed").fit)(self._kernel, labels == label)
+                for label in range(labels.max() + 1)
+            )
+        duals = np.zeros((len(labels), len(fits)))
+        for label, svm in enumerate(fits):
+            duals[svm.support_, label] = svm.dual_coef_[0]
+        coefficients = self._axes @ (self._gains[:, None] * (self._axes.T @ duals))
+        coefficients -= coefficients.mean(0)
+        bias = np.array([svm.intercept_[0] for svm in fits]) - self._means @ coefficients
+        return DualSVM(coefficients.astype(np.float32), bias.astype(np.float32), cost), np.abs(duals).max() < cost

@@ -105,6 +105,10 @@ def test_every_preset_gives_usable_settings_for_every_model(preset):
             assert config.classifier.sweeps == 7
 
 
+def test_a_whole_number_may_stand_for_a_float_that_the_preset_sets():
+    assert digits.configure(learning_rate=1).classifier.training.learning_rate == 1
+
+
 def _labels(output):
     with (output / "predictions.csv").open(encoding="utf-8", newline="") as file:
         return list(csv.reader(file))
