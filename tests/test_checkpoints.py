@@ -17,6 +17,11 @@ def saved(tmp_path):
     return tmp_path / "saved"
 
 
+def test_a_checkpoint_does_not_name_its_folder(saved):
+    files = [path for path in saved.rglob("*") if path.is_file()]
+    assert files and not any(str(saved.parent).encode() in path.read_bytes() for path in files)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_saving_and_loading_changes_nothing(tmp_path, seed):
     rng = np.random.default_rng(seed)

@@ -2,7 +2,7 @@
 
 pgbm-benchmark --output=FILE
 
-Run it on an idle machine. It takes about two minutes.
+Run it on an idle machine. It takes two to four minutes.
 """
 
 import dataclasses
@@ -31,6 +31,7 @@ _GROWTH = 10
 _RESTARTED = "PGBM_BLAS_KERNEL_CHOSEN"
 # BLAS threads spin for a while after their last product, and would slow whatever runs next.
 _SETTLING_SECONDS = 0.2
+_SECONDS_FOR_A_COMPARISON, _LEAST_ROUNDS = 40, 3
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -38,7 +39,7 @@ class Config:
     """Where the results go, and how long they are measured."""
 
     output: str = setting("", "The JSON file to write.")
-    rounds: int = setting(9, "How often each side is timed. The median counts.", least=1)
+    rounds: int = setting(9, "How often each side is timed, if time allows. The median counts.", least=1)
 
 
 def run(config: Config, sizes: Sizes | None = None) -> dict[str, Any]:
@@ -66,11 +67,14 @@ class _Timer:
         self._rounds = rounds
         self.compile_seconds: dict[str, float] = {}
 
-    def compare(self, sides: Mapping[str, Workload], rounds: int | None = None) -> dict[str, float]:
+    def compare(self, sides: Mapping[str, Workload]) -> dict[str, float]:
         """The median seconds of a round of each side, after one round to warm up. The sides take turns."""
         log.info("Timing %s", ", ".join(sides))
         times: dict[str, list[float]] = {name: [] for name in sides}
-        for _ in range(1 + min(rounds or self._rounds, self._rounds)):
+        deadline = time.monotonic() + _SECONDS_FOR_A_COMPARISON
+        for done in range(1 + self._rounds):
+            if done > _LEAST_ROUNDS and time.monotonic() > deadline:
+                break
             for name, workload in sides.items():
                 time.sleep(_SETTLING_SECONDS)
                 start = time.perf_counter()
@@ -125,13 +129,13 @@ def _rbm(timer: _Timer, sizes: Sizes) -> dict[str, float]:
 
 
 def _growth(timer: _Timer, sizes: Sizes) -> dict[str, float]:
-    base = dataclasses.replace(sizes, rows=sizes.rows // 2)
+    base = dataclasses.replace(sizes, rows=sizes.rows // 4)
     grown = {
         "base": base,
         "examples": dataclasses.replace(base, rows=_GROWTH * base.rows),
         "inputs": dataclasses.replace(base, inputs=_GROWTH * base.inputs),
     }
-    seconds = timer.compare({name: workloads.pgbm_epochs(size) for name, size in grown.items()}, rounds=5)
+    seconds = timer.compare({name: workloads.pgbm_epochs(size) for name, size in grown.items()})
     return {f"growth_with_{name}": seconds[name] / seconds["base"] for name in ("examples", "inputs")}
 
 

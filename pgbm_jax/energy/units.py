@@ -274,5 +274,5 @@ class Pooled(Unit):
 
 
 def _coin(key: Array, logit: Array) -> Array:
-    """u < sigmoid(logit), without the division."""
-    return (_random.uniform(key, logit.shape) * (1 + jnp.exp(-logit)) < 1).astype(float)
+    """u < sigmoid(logit). The division comes last, since XLA repeats cheaper work for each reader of the result."""
+    return (1 / (_random.uniform(key, logit.shape) * (1 + jnp.exp(-logit))) > 1).astype(float)

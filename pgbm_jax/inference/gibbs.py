@@ -13,6 +13,8 @@ from pgbm_jax.energy.evidence import Given
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.energy.units import Value
 
+_LONG_CHAIN, _UNROLLED_SWEEPS = 100, 5
+
 
 def random_state(
     key: Array, model: Term, batch_shape: tuple[int, ...] = (), map_shape: tuple[int, ...] = ()
@@ -71,6 +73,10 @@ def gibbs_mean(
 
 def _run(key: Array, conditioned: Conditioned, state: State, sweeps: int, order: Order | None) -> State:
     groups = conditioned.groups(order)
-    return jax.lax.fori_loop(
-        0, sweeps, lambda index, state: conditioned.sweep(jax.random.fold_in(key, index), state, groups)[0], dict(state)
-    )
+
+    def sweep(index: Array, state: State) -> State:
+        return conditioned.sweep(jax.random.fold_in(key, index), state, groups)[0]
+
+    # Unrolled sweeps need not store the states between them. Only a long chain repays the time to compile that.
+    is_long = isinstance(sweeps, int) and sweeps >= _LONG_CHAIN
+    return jax.lax.fori_loop(0, sweeps, sweep, dict(state), unroll=_UNROLLED_SWEEPS if is_long else None)

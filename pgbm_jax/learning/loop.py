@@ -87,11 +87,12 @@ def train(
 
     @functools.partial(jax.jit, out_shardings=feed.replicated, donate_argnums=2)
     def run_chunk(key: Array, epoch: Array, moving: Any, chunk: Chunk) -> tuple[Any, dict[str, Array], Array]:
+        @jax.jit  # It is called twice below, and so traced once.
         def step(index: Array, moving: Any) -> tuple[Any, dict[str, Array]]:
             own_key = jax.random.fold_in(as_key(key), epoch * feed.steps + chunk.first_step + index)
             return _update(own_key, objective, optimiser, moving, *feed.batch(chunk, index))
 
-        moving, totals = _repeat(step, chunk.steps, moving, jax.eval_shape(step, 0, moving)[1])
+        moving, totals = _repeat(step, chunk.steps, moving, jax.eval_shape(step, chunk.steps, moving)[1])
         return moving, totals, jnp.stack([jnp.isfinite(array).all() for array in jax.tree.leaves(moving[0])]).all()
 
     params = feed.replicate(params)
@@ -140,7 +141,7 @@ def _repeat(step: Callable[[Array, Any], tuple[Any, Any]], count: Any, moving: A
         moving, totals = step(index, carried[0])
         return moving, jax.tree.map(jnp.add, carried[1], totals)
 
-    return jax.lax.fori_loop(0, count, accumulate, (moving, jax.tree.map(jnp.zeros_like, shapes)))
+    return jax.lax.fori_loop(jnp.int32(0), count, accumulate, (moving, jax.tree.map(jnp.zeros_like, shapes)))
 
 
 def _host_copy(tree: Any) -> Any:
