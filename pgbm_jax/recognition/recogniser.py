@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,8 +45,7 @@ class Recogniser:
 
     def features(self, image: Image.Image) -> np.ndarray:
         """The encoder's features of the crop."""
-        box = self.crop.box(image) if isinstance(self.crop, Localiser) else boxes.central_box(image.size, self.crop)
-        return self.encoder.encode(image.crop(_widened(box, image.size)))
+        return self._features_in(image, self._box(image))
 
     def predict(self, image: Image.Image) -> str:
         """The name of the image's class."""
@@ -57,6 +56,12 @@ class Recogniser:
         workdir.save_model(
             {**self._front()[0], "svm": self.svm}, {"kind": "recogniser", "classes": self.classes, **self._front()[1]}
         )
+
+    def _box(self, image: Image.Image) -> np.ndarray:
+        return self.crop.box(image) if isinstance(self.crop, Localiser) else boxes.central_box(image.size, self.crop)
+
+    def _features_in(self, image: Image.Image, box: np.ndarray) -> np.ndarray:
+        return self.encoder.encode(image.crop(_widened(box, image.size)))
 
     def _front(self) -> tuple[Params, dict[str, Any]]:
         """The parameters and the description of all that comes before the SVM."""
@@ -71,9 +76,17 @@ class Recogniser:
     def _file_features(self, paths: Sequence[Path], cache: Path | None) -> Iterator[np.ndarray]:
         if self.encoder.backbone and self.crop == 1:
             return map(token_features, self.encoder.backbone.file_tokens(paths))
-        front = digest_model(*self._front())
-        names = [hashlib.sha256(f"{front} {_files.digest(path)}".encode()).hexdigest()[:24] for path in paths]
-        return _array_cache.cached(cache, names, lambda at: self.features(read_image(paths[at])), "features")
+        digests, (params, metadata) = [_files.digest(path) for path in paths], self._front()
+
+        def cached(title: str, model: str, compute: Callable[[int], np.ndarray]) -> Iterator[np.ndarray]:
+            names = [hashlib.sha256(f"{model} {digest}".encode()).hexdigest()[:24] for digest in digests]
+            return _array_cache.cached(cache, names, compute, title)
+
+        # Boxes are kept apart, so that encoders share them.
+        crop = digest_model(params["localiser"], {"crop": metadata["crop"]})
+        found = list(cached("boxes", crop, lambda at: self._box(read_image(paths[at]))))
+        front = digest_model(params, metadata)
+        return cached("features", front, lambda at: self._features_in(read_image(paths[at]), found[at]))
 
 
 def fit_recogniser(

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 
 import numpy as np
 
@@ -12,12 +13,17 @@ from tests import samples
 
 def start(command, *arguments, environment=None, prefix=(), **flags):
     line = [*prefix, sys.executable, "-m", f"pgbm_experiments.{command}", *map(str, arguments), *samples.flags(flags)]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    return subprocess.Popen(line, **pipes, text=True, env=os.environ | (environment or {}))
+    log = tempfile.TemporaryFile("w+")  # noqa: SIM115  # A pipe that nobody reads yet would fill, and block the command.
+    process = subprocess.Popen(line, stdout=log, stderr=log, env=os.environ | (environment or {}))
+    process.log = log
+    return process
 
 
 def finish(process, code=0):
-    output = process.communicate(timeout=300)[0]
+    process.wait(timeout=300)
+    with process.log as log:
+        log.seek(0)
+        output = log.read()
     assert process.returncode == code, output
     assert "Traceback" not in output, output
     return output

@@ -39,7 +39,7 @@ def assert_same_model(first, second):
 
 def wait_for(process, folder, pattern):
     while not list(folder.glob(pattern)):
-        assert process.poll() is None, process.stdout.read()
+        assert process.poll() is None, commands.finish(process)
         time.sleep(0.001)
 
 

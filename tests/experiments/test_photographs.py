@@ -140,7 +140,8 @@ def test_recognition_outlives_its_localiser_and_is_reported_in_pairs(localised, 
     results = run_recognize(photographs, tmp_path / "runs/cropped", encoder="crbm", crop=str(crop))
     assert results["accuracy"] > 90 and len(results["split_accuracies"]) == 2
     with monkeypatch.context() as patch:
-        patch.setattr(Recogniser, "features", None)
+        patch.setattr(Recogniser, "_box", None)
+        patch.setattr(Recogniser, "_features_in", None)
         assert (
             run_recognize(photographs, tmp_path / "runs/cropped", encoder="crbm", crop=str(crop))["accuracy"]
             == results["accuracy"]
