@@ -39,7 +39,7 @@ def save(path: os.PathLike[str] | str, tree: Any, metadata: dict[str, Any] | Non
             _checkpointer().save(partial / _ARRAYS, arrays)
         except ValueError as error:  # Orbax reports a full disk in this way.
             raise OSError(f"Could not write the checkpoint {path}: {str(error).split(' [')[0]}") from error
-        (partial / _ARRAYS / "commit_success.txt").write_bytes(b"")  # Orbax's marker would give away the user's path.
+        (partial / _ARRAYS / "commit_success.txt").write_bytes(b"Saved\n")  # Orbax's text has the user's path.
         (partial / _MANIFEST).write_text(json.dumps({"format": FORMAT, "metadata": metadata or {}}), encoding="utf-8")
         (partial / _DIGESTS).write_bytes(_digests(partial))
 

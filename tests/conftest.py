@@ -17,21 +17,16 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="pgbm-tests-")
     atexit.register(shutil.rmtree, os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # Most tests spend their time compiling. See `optimised`.
-_NUMERICAL_FOLDERS = ("energy", "inference", "learning")
 
 
-@pytest.fixture(autouse=True)
-def optimised(request, monkeypatch):
-    """Tests of the numerical core, and those that train at some size, compile as users' programs do."""
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Most tests spend their time compiling, and so go without XLA's optimisations. So do their fixtures."""
     import jax
 
-    wanted = request.path.parent.name in _NUMERICAL_FOLDERS or "data_dir" in request.fixturenames
-    if wanted or request.node.get_closest_marker("optimised"):
-        monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "0")
-        jax.config.update("jax_disable_most_optimizations", False)
-    yield
-    jax.config.update("jax_disable_most_optimizations", True)
+    optimised = "data_dir" in item.fixturenames or item.get_closest_marker("optimised")
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "0" if optimised else "1"
+    jax.config.update("jax_disable_most_optimizations", not optimised)
 
 
 @pytest.fixture(autouse=True)

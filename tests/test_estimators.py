@@ -18,6 +18,7 @@ X, TEST_X, Y, TEST_Y = train_test_split(*load_breast_cancer(return_X_y=True), ra
 
 
 @parametrize_with_checks([RBM(8, epochs=2), PGBMClassifier((8, 0), epochs=5, sweeps=1)])
+@pytest.mark.slow
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -31,6 +32,7 @@ def test_the_defaults_learn_a_small_table_with_text_labels():
     assert switches.shape == TEST_X.shape and 0 <= switches.min() < switches.max() <= 1
 
 
+@pytest.mark.slow
 def test_an_rbm_works_in_a_pipeline_under_a_grid_search():
     pipeline = make_pipeline(RBM(epochs=10, random_state=0), LogisticRegression())
     search = GridSearchCV(pipeline, {"rbm__hidden": [1, 32]}, cv=2).fit(X, Y)
@@ -44,6 +46,7 @@ def test_sparse_rows_give_the_dense_result():
 
 
 @pytest.mark.parametrize(("marker", "names"), [(-1, np.array([0, 1])), ("?", np.array(["no", "yes"]))])
+@pytest.mark.slow
 def test_the_marker_of_unlabelled_rows_is_no_class(marker, names):
     labels = np.where(np.arange(len(Y)) < 60, names[Y], marker)
     classifier = PGBMClassifier((16, 0), epochs=10, unlabelled=marker, random_state=0).fit(X, labels)
@@ -51,6 +54,7 @@ def test_the_marker_of_unlabelled_rows_is_no_class(marker, names):
     assert classifier.score(TEST_X, names[TEST_Y]) > 0.85
 
 
+@pytest.mark.slow
 def test_partial_fit_remembers_classes_that_a_later_batch_lacks():
     bars, classifier = samples.bars(), PGBMClassifier((16, 0), epochs=10, random_state=0)
     x, y = bars["x_train"].reshape(150, -1), bars["y_train"]

@@ -19,6 +19,7 @@ def run(*line, **options):
 
 @pytest.mark.optimised
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
+@pytest.mark.slow
 def test_a_wheel_built_from_git_runs_the_demo_from_elsewhere(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     for folder in ("pgbm_jax", "experiments"):

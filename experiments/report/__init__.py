@@ -38,7 +38,7 @@ def run(config: Config, folder: os.PathLike[str] | str) -> str:
     devices = "; ".join(sorted({escaped(run.results["device"]) for run in runs}))
     text = (
         f"{_FIRST_LINES} Each command also takes a `--workdir`, and its time includes the stages that it shares with"
-        f" other runs. Run on: {devices}.\n"
+        f" other runs, and its scoring. Run on: {devices}.\n"
     )
     for title, commands, section in _SECTIONS:
         if own := [run for run in runs if run.results["command"] in commands]:

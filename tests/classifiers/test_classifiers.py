@@ -53,11 +53,13 @@ def test_gibbs_inference_differs_from_mean_field_and_is_as_independent_of_the_ba
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_other_recipes_learn_too(flags):
     assert accuracy(fitted("supervised-pgbm", **flags)) > 0.9
 
 
 @pytest.mark.parametrize("preset", ["authors-back-rand", "authors-back-image"])
+@pytest.mark.slow
 def test_the_authors_recipe_makes_a_few_updates(preset):
     settings = configure(preset=preset, model="pgbm", epochs=2, pretrain_epochs=2).classifier
     assert (settings.hidden, settings.training.negative_steps, settings.training.batch_size) == ((500, 500), 5, 200)

@@ -32,6 +32,7 @@ def _large_products(function, *arguments):
     return sum("23" in f"{shapes[result]},{shapes[left]}".split(",") for result, left in products)
 
 
+@pytest.mark.optimised
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="It reads the CPU backend's program")
 def test_the_update_runs_the_products_that_the_benchmark_credits_it_with():
     sizes, key = workloads.Sizes(inputs=23, hidden=17, batch=12, rows=12), jax.random.key(0)
@@ -42,6 +43,7 @@ def test_the_update_runs_the_products_that_the_benchmark_credits_it_with():
     assert _large_products(gradient, params, batch) == workloads.products_in_update()
 
 
+@pytest.mark.slow
 def test_the_benchmark_writes_every_ratio(tmp_path, monkeypatch):
     monkeypatch.setattr(benchmark, "_SETTLING_SECONDS", 0)
     monkeypatch.setattr(workloads, "SWEEPS", 1)

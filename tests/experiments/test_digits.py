@@ -87,6 +87,7 @@ def test_test_labels_and_images_change_nothing_that_is_fitted(finished, tmp_path
 
 
 @pytest.mark.parametrize("model", ["rbm", "conv-pgbm", "cnn"])
+@pytest.mark.slow
 def test_epochs_and_figures_follow_the_model(bars_file, tmp_path, model):
     results = run(bars_file, tmp_path, model=model, pretrain_epochs=1, likelihood_rows=2 * (model == "rbm"))
     last = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])

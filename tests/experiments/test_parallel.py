@@ -43,6 +43,7 @@ def test_several_devices_match_one_and_their_checkpoint_resumes_on_one(alone, ba
     assert_alike(alone, tmp_path)
 
 
+@pytest.mark.slow
 def test_two_processes_match_one(alone, bars_file, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         joined = {

@@ -94,6 +94,7 @@ def test_predict_boxes_any_image_in_its_own_pixels(localised, tmp_path):
     assert_allclose(boxes["large.jpg"] / 10, boxes["a, é.PNG"], atol=3)
 
 
+@pytest.mark.slow
 def test_the_papers_method_runs_and_a_small_class_is_used_whole(photographs, tmp_path):
     results = run_localize(
         photographs, tmp_path, preset="paper", start="selection", train_per_class=13, epochs=1, examples=0

@@ -24,6 +24,7 @@ def log_partition(name):
     return tiny(name).table.log_partition() + cell
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("name", ["rbm", "discrbm", "supervised", "three", "gaussian"])
 def test_exact_sums_equal_enumeration(name):
     model, params, table, _ = tiny(name)
@@ -76,6 +77,7 @@ def test_annealing_finds_the_partition_function_within_its_error_bar(name):
 
 
 @pytest.mark.parametrize("name", ["supervised", "convolutional"])
+@pytest.mark.slow
 def test_clamped_annealing_finds_each_free_energy(name):
     model, params, table, _ = tiny(name)
     v = likely_rows(table, 3)["v"]

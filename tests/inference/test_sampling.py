@@ -34,6 +34,7 @@ def fit_to_table(table, state):
     return stats.chisquare(counts, expected).pvalue
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("name", ALL)
 def test_long_chains_match_the_exact_distribution(name):
     model, params, table, _ = tiny(name)
@@ -46,11 +47,19 @@ def test_long_chains_match_the_exact_distribution(name):
         assert_allclose(np.mean(state["v"][:, 0] ** 2), marginal @ GRID**2, rtol=0.04)
 
 
+def test_unrolling_a_long_chain_changes_no_draw():
+    model, params, _, _ = tiny("rbm")
+    start = first_state("rbm", 50)
+    rolled = jax.jit(lambda sweeps: gibbs_sweep(KEY, model, params, start, sweeps=sweeps))(103)
+    jax.tree.map(assert_array_equal, gibbs_sweep(KEY, model, params, start, sweeps=103), rolled)
+
+
 def test_the_fit_rejects_chains_that_have_not_run():
     assert fit_to_table(tiny("supervised").table, first_state("supervised", CHAINS)) < 1e-9
 
 
 @pytest.mark.parametrize("name", ["supervised", "gaussian"])
+@pytest.mark.slow
 def test_tempered_chains_match_the_exact_distribution(name):
     model, params, table, _ = tiny(name)
     ladder = jax.jit(lambda start: tempering_sweep(KEY, model, params, start, sweeps=30))(first_state(name, 4, 20_000))

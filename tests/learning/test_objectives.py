@@ -48,6 +48,7 @@ def gradient_of(objective, params, batch, steps=1):
     return run(params)
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("name", ["rbm", *GATED])
 def test_with_exact_expectations_the_gradient_is_that_of_the_log_likelihood(name):
     model, params, table, _ = tiny(name)
@@ -68,6 +69,7 @@ def test_with_exact_expectations_the_gradient_is_that_of_the_log_likelihood(name
     ],
     ids=["cd", "persistent", "tempering"],
 )
+@pytest.mark.slow
 def test_each_negative_phase_estimates_that_gradient(negative, steps):
     model, params, _, _ = tiny("rbm")
     v = oracles.binary_states(3)[[1, 6]]
