@@ -42,7 +42,7 @@ def section(runs: list[Run]) -> Section:
     if any("regenerated" in source for source in sources):
         text += (
             "\nRegenerated data is not the original, so the published figures are a guide and not a like-for-like test."
-            " For an RBF SVM, regenerated back-image is about three points easier, and back-rand about one harder.\n"
+            " For an RBF SVM, regenerated back-image is two to three points easier, and back-rand about one harder.\n"
         )
     labels, errors = next(iter(tables.items()))
     chart = plots.bars({name: _panel(errors, labels, name) for name in datasets}, "test error (%)")
