@@ -61,7 +61,9 @@ def _cell(errors: list[float] | None, theirs: float | None) -> str:
 
 
 def _panel(errors: _Errors, labels: int | None, dataset: str) -> dict[str, dict[str, float]]:
+    """Runs with extra flags are drawn only where there are no others."""
     rows = {row: cells[dataset] for row, cells in errors.items() if dataset in cells}
+    rows = {row: own for row, own in rows.items() if not row[1]} or rows
     theirs = {model: error for model, extra in rows if not extra and (error := _published(model, labels, dataset))}
     return {
         "ours": {" ".join(row).strip()[:32]: statistics.mean(own) for row, own in rows.items()},
