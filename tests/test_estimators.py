@@ -23,6 +23,7 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 def test_the_defaults_learn_a_small_table_with_text_labels():
     frame, names = pd.DataFrame(X).add_prefix("column "), np.array(["malignant", "benign"])
     classifier = pickle.loads(pickle.dumps(PGBMClassifier(random_state=0).fit(frame, pd.Series(names[Y]))))

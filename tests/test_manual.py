@@ -21,6 +21,7 @@ def notebook(name):
 
 
 @pytest.mark.parametrize("name", ["tutorial", "estimators"])
+@pytest.mark.slow
 def test_the_examples_run(name):
     code = examples(ROOT / f"docs/{name}.md")
     assert code

@@ -92,6 +92,7 @@ def test_the_convolutional_models_have_a_like_size_and_the_gate_can_be_held_open
     assert fitted("conv-pgbm").switches(BARS["x_test"]).std() > 0.01
 
 
+@pytest.mark.slow
 def test_gaussian_units_take_constant_huge_and_unscaled_columns():
     def spoilt(part):
         rows = part.x.reshape(len(part.x), -1) * np.logspace(-20, 30, 64) + 5e-20

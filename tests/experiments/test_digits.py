@@ -130,6 +130,7 @@ def test_predict_repeats_the_run_from_a_moved_workdir(finished, tmp_path, x):
     assert np.load(tmp_path / "out/switches.npy").shape == x.shape
 
 
+@pytest.mark.slow
 def test_predict_keeps_file_names_as_text(finished, tmp_path):
     (tmp_path / "in").mkdir()
     for name, x in zip(("=SUM(A1).png", 'a, "é".PNG'), BARS["x_test"], strict=False):

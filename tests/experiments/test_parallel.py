@@ -34,6 +34,7 @@ def assert_alike(alone, workdir):
     assert abs(commands.results(alone)["test_error"] - commands.results(workdir)["test_error"]) < 5
 
 
+@pytest.mark.slow
 def test_several_devices_match_one_and_their_checkpoint_resumes_on_one(alone, bars_file, tmp_path):
     commands.finish(commands.start("digits", environment=on_devices(4), dataset=bars_file, workdir=tmp_path, **FLAGS))
     assert "4 JAX devices" in commands.results(tmp_path)["device"]

@@ -134,6 +134,7 @@ def test_dinov2_serves_both_commands_and_its_backbone_may_move(photographs, tiny
         )
 
 
+@pytest.mark.slow
 def test_recognition_outlives_its_localiser_and_is_reported_in_pairs(localised, photographs, tmp_path, monkeypatch):
     crop = shutil.copytree(localised, tmp_path / "runs/boxes")
     plain = {"images": photographs / "images", "workdir": tmp_path / "runs/plain", "encoder": "crbm"}

@@ -66,6 +66,7 @@ def test_tempered_chains_match_the_exact_distribution(name):
     assert fit_to_table(table, {block: value[0] for block, value in ladder.items()}) > 1e-3
 
 
+@pytest.mark.slow
 def test_tempering_crosses_between_modes_that_trap_gibbs():
     model = models.rbm(6, 6)
     params = {"weights": np.full((6, 6), 4.0), "visible_bias": np.full(6, -12.0), "hidden_bias": np.full(6, -12.0)}
