@@ -131,7 +131,7 @@ def _score(classifier: Classifier, data: Dataset, folder: Workdir) -> dict[str, 
     with _files.replacing(folder.path / "predictions.npy") as partial, partial.open("wb") as file:
         np.save(file, data.classes[test])
     scores = {"valid_error": error_percent(valid, data.valid.y), "test_error": error_percent(test, data.test.y)}
-    if "pgbm" in classifier.settings.model and data.clean_test is not None:
+    if classifier._has_point_wise_switches and data.clean_test is not None:
         x, clean = data.test.x[:_ROWS_FOR_AUC], data.clean_test[:_ROWS_FOR_AUC]
         scores["switch_auc"] = ink_auc(classifier.switches(x), x, clean)
         scores["blur_auc"] = ink_auc(ndimage.gaussian_filter(x, (0, 1, 1)), x, clean)

@@ -1,5 +1,6 @@
 import pickle
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -55,14 +56,25 @@ def test_the_marker_of_unlabelled_rows_is_no_class(marker, names):
     assert classifier.score(TEST_X, names[TEST_Y]) > 0.85
 
 
-@pytest.mark.slow
 def test_partial_fit_remembers_classes_that_a_later_batch_lacks():
-    bars, classifier = samples.bars(), PGBMClassifier((16, 0), epochs=10, random_state=0)
+    bars, scores = samples.bars(), []
     x, y = bars["x_train"].reshape(150, -1), bars["y_train"]
-    before = classifier.partial_fit(x[y != 9], y[y != 9], classes=[3, 5, 9]).transform(x)
-    classifier.partial_fit(x[y == 9], y[y == 9])
-    assert classifier.score(bars["x_test"].reshape(45, -1), bars["y_test"]) > 0.8  # Forgetting leaves a third.
-    assert 0 < np.abs(classifier.transform(x) - before).mean() < 0.1
+    for seed in range(5):  # A model this small varies by ten points from seed to seed.
+        classifier = PGBMClassifier((16, 0), epochs=10, random_state=seed)
+        before = classifier.partial_fit(x[y != 9], y[y != 9], classes=[3, 5, 9]).transform(x)
+        classifier.partial_fit(x[y == 9], y[y == 9])
+        assert 0 < np.abs(classifier.transform(x) - before).mean() < 0.1
+        scores.append(classifier.score(bars["x_test"].reshape(45, -1), bars["y_test"]))
+    assert np.mean(scores) > 0.9
+
+
+def test_a_second_fit_to_about_as_many_rows_compiles_nothing(caplog):
+    PGBMClassifier((8, 0), epochs=5, sweeps=1, random_state=0).fit(X[:100], Y[:100])
+    with jax.log_compiles():
+        PGBMClassifier((8, 0), epochs=5, sweeps=1, random_state=1).fit(X[100:205], Y[100:205])
+        assert "Compiling" not in caplog.text
+        jax.jit(lambda x: x + 1)(1)
+        assert "Compiling" in caplog.text
 
 
 def test_binary_units_refuse_values_up_to_255():

@@ -73,7 +73,7 @@ class Classifier:
         if not self.is_gated:
             raise ValueError(f"The model {self.settings.model} has no switches.")
         infer = convolutional.switches if self._is_convolutional else energies.switches
-        return self._map(functools.partial(infer, self.settings, self.energy[1]), x).reshape(np.shape(x))
+        return self._map(functools.partial(infer, self._static, self.energy[1]), x).reshape(np.shape(x))
 
     def save(self, workdir: Workdir) -> None:
         """Makes this the final model of a run."""
@@ -87,6 +87,14 @@ class Classifier:
         workdir.save_model(self.params, metadata)
 
     @property
+    def _static(self) -> Settings:
+        return energies.for_inference(self.settings)
+
+    @property
+    def _has_point_wise_switches(self) -> bool:
+        return self.is_gated and self.settings.model != "imrbm"
+
+    @property
     def _is_convolutional(self) -> bool:
         return self.settings.model in convolutional.MODELS
 
@@ -96,17 +104,17 @@ class Classifier:
 
     def _features(self, rows: np.ndarray) -> Array:
         if self._is_convolutional:
-            return convolutional.features_and_scores(self.settings, len(self.classes), self.params, rows)[0]
-        return energies.features(self.settings, self.energy[1], rows)
+            return convolutional.features_and_scores(self._static, len(self.classes), self.params, rows)[0]
+        return energies.features(self._static, self.energy[1], rows)
 
     def _scores(self, rows: np.ndarray) -> Array:
         if self._is_convolutional:
-            return convolutional.features_and_scores(self.settings, len(self.classes), self.params, rows)[1]
+            return convolutional.features_and_scores(self._static, len(self.classes), self.params, rows)[1]
         if "svm" in self.params:
             return self._features(rows) @ self.params["svm"]["weights"] + self.params["svm"]["bias"]
         if "stack" in self.params:
-            return _stack_scores(self.settings, len(self.classes), self.params["stack"], self._features(rows))
-        return energies.label_scores(self.settings, len(self.classes), self.params["energy"], rows)
+            return _stack_scores(self._static, len(self.classes), self.params["stack"], self._features(rows))
+        return energies.label_scores(self._static, len(self.classes), self.params["energy"], rows)
 
     def _map(self, function: Callable[[np.ndarray], Any], x: np.ndarray) -> np.ndarray:
         x = np.asanyarray(x)

@@ -61,7 +61,7 @@ def train_gate(key: Array, settings: Settings, images: np.ndarray, stages: learn
     blurred = ndimage.gaussian_filter(params["component0"]["weights"], _FIRST_FILTER_BLUR, axes=(0, 1))
     params["component0"]["weights"] = _FIRST_FILTER_DEVIATION * (blurred - blurred.mean((0, 1))) / blurred.std()
     params["component0"]["hidden_bias"] += math.log(own.gate_sparsity)
-    inference = learning.MeanField(own.gate_sweeps, {"z": [1.0, 0.0]})
+    inference = learning.MeanField(own.gate_sweeps, energies.first_switches(settings))
     steps = max(1, own.gate_epochs * math.ceil(len(images) / _GATE_BATCH_SIZE))
     optimiser = optax.adam(optax.cosine_decay_schedule(own.gate_learning_rate, steps))
     recipe = (settings.seed, {name: value for name, value in vars(own).items() if name.startswith("gate_")})
@@ -110,7 +110,7 @@ def switches(settings: Settings, params: Params, images: Array) -> Array:
     own = settings.convolutional
     if own.open_gate:
         return jnp.ones_like(images)
-    infer = energies.posterior(settings, gate_energy(settings, images.shape[-1]), own.gate_sweeps, {"z": [1.0, 0.0]})
+    infer = energies.posterior(settings, gate_energy(settings, images.shape[-1]), own.gate_sweeps)
     return jnp.broadcast_to(infer(params, images)["z"][..., :1], images.shape)
 
 

@@ -1,5 +1,6 @@
 """The energy behind each classifier, and the features and switches that it infers."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pgbm_jax import models
-from pgbm_jax.classifiers.settings import Settings
+from pgbm_jax.classifiers.settings import Settings, Training
 from pgbm_jax.energy import Bernoulli, ContinuousBernoulli, Gaussian, Term, Unit, conditional
 from pgbm_jax.energy.terms import Params
 from pgbm_jax.inference import gibbs_mean, log_posterior, mean_field
@@ -22,6 +23,16 @@ _Infer = Callable[[Params, Array], dict[str, Array]]
 
 def is_gated(settings: Settings) -> bool:
     return settings.model not in (*RBMS, "discrbm", "cnn")
+
+
+def for_inference(settings: Settings) -> Settings:
+    """The settings without most of what only training reads, so that fits which differ in that share compiled code."""
+    return dataclasses.replace(
+        settings,
+        seed=settings.seed if settings.inference == "gibbs" else 0,
+        pretraining=Training(visible=settings.pretraining.visible),
+        training=Training(visible=settings.training.visible),
+    )
 
 
 def pretraining_energy(settings: Settings, inputs: int, dtype: str = "float32") -> Term:
@@ -52,9 +63,12 @@ def feature_params(settings: Settings, params: Params) -> Params:
     return params["features"] if settings.model in WITH_LABEL else params
 
 
-def first_switches(settings: Settings) -> dict[str, list[float]]:
-    others = len(settings.hidden) - 1
-    return {"z": [settings.first_switch, *[(1 - settings.first_switch) / others] * others]}
+def first_switches(settings: Settings) -> dict[str, list[float]] | None:
+    """Where mean-field starts, if the model has switches."""
+    if not is_gated(settings):
+        return None
+    share, others = (1.0, 1) if settings.model == "conv-pgbm" else (settings.first_switch, len(settings.hidden) - 1)
+    return {"z": [share, *[(1 - share) / others] * others]}
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -65,7 +79,8 @@ def features(settings: Settings, params: Params, rows: Array) -> Array:
         shares, states = _mixture_shares(settings, params, rows), jnp.eye(len(settings.hidden))
         parts = [conditional(model, params, {"v": rows, "z": z}, f"h{r}") for r, z in enumerate(states)]
         return jnp.hstack([_tempered(settings, part) * shares[:, r, None] for r, part in enumerate(parts)])
-    return _tempered(settings, _posterior(settings, model)(params, rows)["h0" if is_gated(settings) else "h"])
+    inferred = posterior(settings, model, settings.sweeps)(params, rows)
+    return _tempered(settings, inferred["h0" if is_gated(settings) else "h"])
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -73,7 +88,7 @@ def switches(settings: Settings, params: Params, rows: Array) -> Array:
     """The probability that each input belongs to the relevant component."""
     if settings.model == "imrbm":
         return jnp.broadcast_to(_mixture_shares(settings, params, rows)[:, :1], rows.shape)
-    return _posterior(settings, feature_energy(settings, rows.shape[1]))(params, rows)["z"][..., 0]
+    return posterior(settings, feature_energy(settings, rows.shape[1]), settings.sweeps)(params, rows)["z"][..., 0]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -82,11 +97,9 @@ def label_scores(settings: Settings, classes: int, params: Params, rows: Array) 
     return log_posterior(full_energy(settings, rows.shape[1], classes), params, {"v": rows}, "y")
 
 
-def _posterior(settings: Settings, model: Term) -> _Infer:
-    return posterior(settings, model, settings.sweeps, first_switches(settings) if is_gated(settings) else None)
+def posterior(settings: Settings, model: Term, sweeps: int) -> _Infer:
+    start = first_switches(settings)
 
-
-def posterior(settings: Settings, model: Term, sweeps: int, start: dict[str, list[float]] | None) -> _Infer:
     def infer(params: Params, row: Array) -> dict[str, Array]:
         if settings.inference == "mean-field":
             return mean_field(model, params, {"v": row}, sweeps=sweeps, start=start)

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pgbm_jax import plots
+from pgbm_jax.classifiers import energies
 from pgbm_jax.classifiers.classifier import Classifier
 from pgbm_jax.energy import Evidence, Moments, conditional
 from pgbm_jax.inference import gibbs_sweep, mean_field
@@ -40,12 +41,12 @@ def switches(classifier: Classifier, x: np.ndarray) -> Figure:
 def samples(key: jax.Array, classifier: Classifier, x: np.ndarray) -> Figure:
     """Gibbs chains started at examples, early and late, and the input that each component then expects."""
     (model, params), start = classifier.energy, classifier._rows(x)
-    point_wise = classifier.is_gated and classifier.settings.model != "imrbm"
+    point_wise = classifier._has_point_wise_switches
     means = [f"mean, {name}" for name in _names(classifier)] if point_wise else ["mean"]
 
     @jax.jit
     def draw(params: Any, sweeps: int) -> list[Any]:
-        inferred = mean_field(model, params, {"v": start}, start=_first_switches(classifier))
+        inferred = mean_field(model, params, {"v": start}, start=energies.first_switches(classifier.settings))
         state = gibbs_sweep(key, model, params, inferred, sweeps=sweeps)
         states = [{**state, "z": 0 * state["z"] + z} for z in np.eye(len(means))] if point_wise else [state]
         return [state["v"], *(conditional(model, params, one, "v") for one in states)]
@@ -60,15 +61,12 @@ def samples(key: jax.Array, classifier: Classifier, x: np.ndarray) -> Figure:
 def inpainting(key: jax.Array, classifier: Classifier, x: np.ndarray) -> Figure:
     """Examples with a random third of their values hidden, and the model's expectation of those."""
     (model, params), rows = classifier.energy, classifier._rows(x)
-    known, start = np.asarray(jax.random.bernoulli(key, 2 / 3, rows.shape)), _first_switches(classifier)
+    known = np.asarray(jax.random.bernoulli(key, 2 / 3, rows.shape))
+    start = energies.first_switches(classifier.settings)
     fill = jax.jit(lambda params, given: mean_field(model, params, given, sweeps=_INPAINTING_SWEEPS, start=start)["v"])
     filled = fill(params, Evidence({"v": rows}, {"v": known}))
     parts = {"input": rows, "a third hidden": rows * known, "inpainted": filled}
     return plots.image_rows({name: _shown(classifier, part) for name, part in parts.items()})
-
-
-def _first_switches(classifier: Classifier) -> dict[str, np.ndarray] | None:
-    return {"z": np.eye(len(_names(classifier)))[0]} if classifier.is_gated else None
 
 
 def _names(classifier: Classifier) -> list[str]:

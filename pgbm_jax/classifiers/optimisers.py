@@ -1,12 +1,18 @@
-"""From a stage's settings to its optimiser and its contrastive objective."""
+"""From a stage's settings to its optimiser and its objective.
 
+Equal settings give the very same objects, so that a second fit compiles nothing.
+"""
+
+import dataclasses
+import functools
 import math
 
 import jax.numpy as jnp
 import optax
 
 from pgbm_jax import learning
-from pgbm_jax.classifiers.settings import Training
+from pgbm_jax.classifiers import energies
+from pgbm_jax.classifiers.settings import Settings, Training
 from pgbm_jax.energy import Term
 from pgbm_jax.learning.phases import Inference, NegativePhase
 
@@ -15,7 +21,34 @@ _EPOCHS_TO_HALF_RATE = 100
 
 
 def optimiser(training: Training, model: Term, rows: int, relevant: str) -> optax.GradientTransformation:
-    steps = math.ceil(rows / training.batch_size)
+    return _optimiser(training, model, math.ceil(rows / training.batch_size), relevant)
+
+
+@functools.lru_cache
+def pretraining_objective(training: Training, model: Term) -> learning.Objective:
+    return _contrastive(training, model, learning.MeanField())
+
+
+def objective(settings: Settings, model: Term) -> learning.Objective:
+    return _objective(dataclasses.replace(settings, seed=0), model)
+
+
+@functools.lru_cache
+def _objective(settings: Settings, model: Term) -> learning.Objective:
+    if settings.model == "imrbm":
+        posterior = learning.MixturePosterior("z", settings.mixture_temperature)
+        return _contrastive(settings.training, model, posterior)
+    gated = energies.is_gated(settings)
+    inference = learning.MeanField(settings.sweeps, energies.first_switches(settings))
+    generative = _contrastive(settings.training, model, inference, settings.unlabelled_weight)
+    if settings.model not in energies.WITH_LABEL:
+        return generative
+    on_labels = learning.Discriminative(model, "y", *((inference, settings.hidden_dropout) if gated else ()))
+    return learning.combine((settings.generative_weight, generative), (settings.discriminative_weight, on_labels))
+
+
+@functools.lru_cache
+def _optimiser(training: Training, model: Term, steps: int, relevant: str) -> optax.GradientTransformation:
     rate = {
         "cosine": optax.cosine_decay_schedule(training.learning_rate, max(1, training.epochs * steps)),
         "inverse": lambda step: training.learning_rate / (1 + step // steps / _EPOCHS_TO_HALF_RATE),
@@ -32,7 +65,7 @@ def optimiser(training: Training, model: Term, rows: int, relevant: str) -> opta
     return optax.chain(learning.weight_decay(model, training.weight_decay), descent, *constraints)
 
 
-def contrastive(
+def _contrastive(
     training: Training, model: Term, inference: Inference, unlabelled_weight: float = 1.0
 ) -> learning.Contrastive:
     negatives: dict[str, NegativePhase] = {

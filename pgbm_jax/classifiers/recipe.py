@@ -110,7 +110,7 @@ class _Run:
         recipe = (settings.seed, settings.precision, settings.pretrain_hidden, settings.first_biases, training)
         return learning.train(
             self._keys[0],
-            optimisers.contrastive(training, model, learning.MeanField()),
+            optimisers.pretraining_objective(training, model),
             optimisers.optimiser(training, model, len(self._rows), "h"),
             params or self._first_params(model),
             {"v": self._rows},
@@ -135,7 +135,7 @@ class _Run:
         params = energies.full_energy(settings, self._inputs, self._classes).init(self._keys[2])
         if settings.model == "discrbm":
             return {**params, "features": rbm_params}
-        as_rbm = dataclasses.replace(settings, model="rbm", feature_temperature=1.0)
+        as_rbm = energies.for_inference(dataclasses.replace(settings, model="rbm", feature_temperature=1.0))
         activations = map_rows(lambda rows: energies.features(as_rbm, rbm_params, rows), self._rows)
         ranking = rank_features(activations[self._labelled], self._labelled_part.y)
         if settings.model == "imrbm":  # Each component has to explain whole inputs, so each gets good units.
@@ -157,7 +157,7 @@ class _Run:
         recipe = (self._without_read_out(), hashlib.sha256(self._labels.tobytes()).hexdigest())
         return learning.train(
             self._keys[3],
-            self._objective(model),
+            optimisers.objective(settings, model),
             optimisers.optimiser(training, model, len(data.values["v"]), "h0" if energies.is_gated(settings) else "h"),
             params,
             data,
@@ -191,19 +191,6 @@ class _Run:
         if model in _USES_UNLABELLED_ROWS:
             return Evidence({"v": self._rows, "y": labels}, known={"y": self._labelled})
         return Evidence({"v": self._rows[self._labelled], "y": labels[self._labelled]})
-
-    def _objective(self, model: Term) -> learning.Objective:
-        settings = self._settings
-        if settings.model == "imrbm":
-            posterior = learning.MixturePosterior("z", settings.mixture_temperature)
-            return optimisers.contrastive(settings.training, model, posterior)
-        gated = energies.is_gated(settings)
-        inference = learning.MeanField(settings.sweeps, energies.first_switches(settings) if gated else None)
-        generative = optimisers.contrastive(settings.training, model, inference, settings.unlabelled_weight)
-        if settings.model not in energies.WITH_LABEL:
-            return generative
-        on_labels = learning.Discriminative(model, "y", *((inference, settings.hidden_dropout) if gated else ()))
-        return learning.combine((settings.generative_weight, generative), (settings.discriminative_weight, on_labels))
 
     def _valid_error(self, params: Params) -> float:
         classifier = read_outs.with_params(self._unfitted, energy=params)

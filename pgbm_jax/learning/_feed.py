@@ -24,6 +24,23 @@ class Chunk(NamedTuple):
     steps: np.int32
 
 
+class Layout(NamedTuple):
+    """What a compiled step has to know of a feed."""
+
+    mesh: Mesh
+    streamed: bool
+
+    @property
+    def replicated(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec())
+
+    def batch(self, chunk: Chunk, step: Array | int) -> tuple[Any, Array]:
+        """Under jit: one step's rows, split over the devices, and their weights."""
+        rows = jax.tree.map(lambda array: array[step if self.streamed else chunk.indices[step]], chunk.data)
+        split = NamedSharding(self.mesh, PartitionSpec("batch"))
+        return jax.lax.with_sharding_constraint((rows, chunk.weights[step].astype(float)), split)
+
+
 class Feed:
     """Holds the data on the devices, or streams it when some array is memory-mapped."""
 
@@ -39,17 +56,16 @@ class Feed:
         self.steps = math.ceil(self.count / self.batch_size)
         batch_bytes = self.batch_size * sum(array.nbytes for array in arrays) // self.count
         self._chunk_steps = max(1, min(self.steps, _MAX_CHUNK_STEPS, _MAX_CHUNK_BYTES // batch_bytes))
-        self._mesh = Mesh(np.array(devices), ("batch",))
-        self.replicated = NamedSharding(self._mesh, PartitionSpec())
-        self._streamed = any(isinstance(array, np.memmap) for array in arrays)
-        self._data = data if self._streamed else self.replicate(data)
+        streamed = any(isinstance(array, np.memmap) for array in arrays)
+        self.layout = Layout(Mesh(np.array(devices), ("batch",)), streamed)
+        self._data = data if streamed else self.replicate(jax.tree.map(self._in_whole_batches, data))
 
     def replicate(self, tree: Any) -> Any:
         """Copies arrays, which every process holds, to every device."""
 
         def place(array: Any) -> Array:
             local = np.asarray(array)
-            return jax.make_array_from_callback(local.shape, self.replicated, lambda _: local)
+            return jax.make_array_from_callback(local.shape, self.layout.replicated, lambda _: local)
 
         return jax.tree.map(place, tree)
 
@@ -66,20 +82,22 @@ class Feed:
     def chunk(self, order: np.ndarray, first_step: int) -> Chunk:
         places = (first_step + np.arange(self._chunk_steps)[:, None]) * self.batch_size + np.arange(self.batch_size)
         indices = order[places % self.count].astype(np.int32)
-        data = jax.tree.map(lambda array: self._read(array, indices), self._data) if self._streamed else self._data
+        data = self._data
+        if self.layout.streamed:
+            data = jax.tree.map(lambda array: self._read(array, indices), data)
         steps = min(self._chunk_steps, self.steps - first_step)
         indices, weights = self.replicate((indices, places < self.count))
         return Chunk(data, indices, weights, np.int32(first_step), np.int32(steps))
 
-    def batch(self, chunk: Chunk, step: Array | int) -> tuple[Any, Array]:
-        """Under jit: one step's rows, split over the devices, and their weights."""
-        rows = jax.tree.map(lambda array: array[step if self._streamed else chunk.indices[step]], chunk.data)
-        split = NamedSharding(self._mesh, PartitionSpec("batch"))
-        return jax.lax.with_sharding_constraint((rows, chunk.weights[step].astype(float)), split)
+    def _in_whole_batches(self, array: Any) -> Any:
+        """Small data gets rows that are never read, so that sets of nearly one size share a compiled step."""
+        if array.nbytes > _MAX_CHUNK_BYTES:
+            return array
+        return np.pad(array, [(0, -self.count % self.batch_size)] + [(0, 0)] * (array.ndim - 1))
 
     def _read(self, array: np.ndarray, indices: np.ndarray) -> Array:
         """Each process reads only the rows of its own devices, where the batch divides among them."""
-        divides = self.batch_size % self._mesh.size == 0
-        sharding = NamedSharding(self._mesh, PartitionSpec(None, "batch" if divides else None))
+        divides = self.batch_size % self.layout.mesh.size == 0
+        sharding = NamedSharding(self.layout.mesh, PartitionSpec(None, "batch" if divides else None))
         shape = indices.shape + array.shape[1:]
         return jax.make_array_from_callback(shape, sharding, lambda part: np.asarray(array[indices[(part or ())[:2]]]))

@@ -1,6 +1,5 @@
 """The one training loop."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +11,8 @@ import optax
 from jax import Array
 
 from pgbm_jax.energy.terms import Params
-from pgbm_jax.learning._feed import Chunk, Feed
+from pgbm_jax.learning._feed import Feed
+from pgbm_jax.learning._steps import Plan, compiled
 from pgbm_jax.learning.objective import Objective
 
 
@@ -57,6 +57,8 @@ def train(
 ) -> Params:
     """Minimises an objective, and returns the parameters.
 
+    As with `jax.jit`, a later call with the same `objective` and `optimiser` objects reuses what this one compiles.
+
     Args:
         key: Decides the order of the rows and every sample. Each step's key is derived from its number, so a resumed
             run equals an unbroken one.
@@ -79,22 +81,7 @@ def train(
     feed = Feed(data, batch_size, devices or jax.devices())
     # Host copies, because keys and arrays of one process cannot enter a computation that spans several.
     start_key, order_key, step_key = np.asarray(jax.random.key_data(jax.random.split(key, 3)))
-    as_key = functools.partial(jax.random.wrap_key_data, impl=jax.random.key_impl(_typed(key)))
-
-    @functools.partial(jax.jit, out_shardings=feed.replicated)
-    def start(key: Array, params: Params, chunk: Chunk) -> tuple[Any, Any]:
-        return optimiser.init(params), objective.init(as_key(key), params, feed.batch(chunk, 0)[0])
-
-    @functools.partial(jax.jit, out_shardings=feed.replicated, donate_argnums=2)
-    def run_chunk(key: Array, epoch: Array, moving: Any, chunk: Chunk) -> tuple[Any, dict[str, Array], Array]:
-        @jax.jit  # It is called twice below, and so traced once.
-        def step(index: Array, moving: Any) -> tuple[Any, dict[str, Array]]:
-            own_key = jax.random.fold_in(as_key(key), epoch * feed.steps + chunk.first_step + index)
-            return _update(own_key, objective, optimiser, moving, *feed.batch(chunk, index))
-
-        moving, totals = _repeat(step, chunk.steps, moving, jax.eval_shape(step, chunk.steps, moving)[1])
-        return moving, totals, jnp.stack([jnp.isfinite(array).all() for array in jax.tree.leaves(moving[0])]).all()
-
+    start, run_chunk = compiled(Plan(objective, optimiser, feed.layout, jax.random.key_impl(_typed(key))))
     params = feed.replicate(params)
     optimiser_state, carry = start(start_key, params, feed.chunk(np.arange(feed.count), 0))
     best = (math.inf, params) if validate else None
@@ -103,7 +90,7 @@ def train(
     for epoch in range(int(state.epoch), epochs):
         metrics: dict[str, float] = {}
         for chunk in feed.epoch(np.random.default_rng([*order_key, epoch]).permutation(feed.count)):
-            moving, totals, finite = run_chunk(step_key, np.int32(epoch), moving, chunk)
+            moving, totals, finite = run_chunk(step_key, np.int32(epoch * feed.steps), moving, chunk)
             if not finite:
                 raise DivergenceError(
                     f"Training diverged in epoch {epoch + 1}: some parameters are NaN or infinite. "
@@ -116,32 +103,6 @@ def train(
             state = state._replace(best=(error, state.params) if error < state.best[0] else state.best)
         monitor.epoch_ended(state, metrics)
     return jax.tree.map(jnp.asarray, state.best[1] if state.best else state.params)
-
-
-def _update(
-    key: Array, objective: Objective, optimiser: optax.GradientTransformation, moving: Any, batch: Any, weights: Array
-) -> tuple[Any, dict[str, Array]]:
-    """One step of the parameters, the optimiser's state and the carry, with the metrics summed over the rows."""
-    params, optimiser_state, carry = moving
-
-    def evaluate(params: Params) -> tuple[Array, Any]:
-        loss = objective.loss(key, params, carry, batch, weights)
-        return loss.value, loss
-
-    gradient, loss = jax.grad(evaluate, has_aux=True)(params)
-    updates, optimiser_state = optimiser.update(gradient, optimiser_state, params)
-    totals = {name: metric * weights.sum() for name, metric in loss.metrics.items()}
-    return (optax.apply_updates(params, updates), optimiser_state, loss.carry), totals
-
-
-def _repeat(step: Callable[[Array, Any], tuple[Any, Any]], count: Any, moving: Any, shapes: Any) -> tuple[Any, Any]:
-    """Runs `count` steps and sums their metrics. The count is traced, so a short last chunk compiles nothing new."""
-
-    def accumulate(index: Array, carried: tuple[Any, Any]) -> tuple[Any, Any]:
-        moving, totals = step(index, carried[0])
-        return moving, jax.tree.map(jnp.add, carried[1], totals)
-
-    return jax.lax.fori_loop(jnp.int32(0), count, accumulate, (moving, jax.tree.map(jnp.zeros_like, shapes)))
 
 
 def _host_copy(tree: Any) -> Any:
