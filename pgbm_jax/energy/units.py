@@ -96,7 +96,7 @@ class Bernoulli(Unit):
         return (jax.nn.sigmoid(natural[0]),)
 
     def sample(self, key: Array, natural: Statistics) -> Statistics:
-        return (_coin(key, natural[0]),)
+        return ((_draw_over_chance(key, natural[0]) < 1).astype(float),)
 
     def log_normaliser(self, natural: Statistics) -> Array:
         return jax.nn.softplus(natural[0])
@@ -175,7 +175,8 @@ class Switch(Categorical):
 
     def sample(self, key: Array, natural: Statistics) -> Statistics:
         if self.states == 2:
-            first = _coin(key, natural[0] - natural[1])
+            # Many terms read a switch. XLA would repeat the draw for each, unless it ends in a costly step.
+            first = (1 / _draw_over_chance(key, natural[0] - natural[1]) > 1).astype(float)
             return first, 1 - first
         draw = _random.uniform(key, natural[0].shape)
         chosen = sum((draw > edge for edge in itertools.accumulate(self.mean(natural)[:-1])), jnp.zeros(draw.shape))
@@ -273,6 +274,6 @@ class Pooled(Unit):
         return pools.reshape(*batch, rows * self.size, columns * self.size, channels)[..., : shape[-3], : shape[-2], :]
 
 
-def _coin(key: Array, logit: Array) -> Array:
-    """u < sigmoid(logit). The division comes last, since XLA repeats cheaper work for each reader of the result."""
-    return (1 / (_random.uniform(key, logit.shape) * (1 + jnp.exp(-logit))) > 1).astype(float)
+def _draw_over_chance(key: Array, logit: Array) -> Array:
+    """A uniform draw over sigmoid(logit), which is below 1 with that probability."""
+    return _random.uniform(key, logit.shape) * (1 + jnp.exp(-logit))
