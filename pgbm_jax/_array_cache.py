@@ -1,5 +1,6 @@
 """Arrays that are costly to compute, kept in a folder under the names of what they were computed from."""
 
+import hashlib
 import os
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
@@ -12,14 +13,15 @@ from pgbm_jax._progress import Progress
 
 
 def cached(
-    folder: Path | None, names: Sequence[str], compute: Callable[[int], np.ndarray], title: str
+    folder: Path | None, model: str, files: Sequence[Path], compute: Callable[[Path], np.ndarray], title: str
 ) -> Iterator[np.ndarray]:
-    """The array of each name: from `folder` if it is there and whole, and else `compute` of its position."""
-    progress = Progress(title, len(names), "image")
-    for at, name in enumerate(names):
+    """`compute` of each file, from `folder` if it is there and whole. `model` is a digest of what `compute` does."""
+    progress = Progress(title, len(files), "image")
+    for file in files:
+        name = hashlib.sha256(f"{model} {_files.digest(file)}".encode()).hexdigest()[:24]
         path = folder / f"{name}.npz" if folder else None
         if (array := _read(path)) is None:
-            array = compute(at)
+            array = compute(file)
             _write(path, array)
         progress.advance()
         yield array

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from PIL import Image
 
-from pgbm_jax import _array_cache, _files, _settings
+from pgbm_jax import _array_cache, _settings
 from pgbm_jax._progress import Progress
 from pgbm_jax.data.caltech import Split, flattened
 from pgbm_jax.data.images import read_image
@@ -76,17 +76,21 @@ class Recogniser:
     def _file_features(self, paths: Sequence[Path], cache: Path | None) -> Iterator[np.ndarray]:
         if self.encoder.backbone and self.crop == 1:
             return map(token_features, self.encoder.backbone.file_tokens(paths))
-        digests, (params, metadata) = [_files.digest(path) for path in paths], self._front()
+        found = self._file_boxes(paths, cache)
 
-        def cached(title: str, model: str, compute: Callable[[int], np.ndarray]) -> Iterator[np.ndarray]:
-            names = [hashlib.sha256(f"{model} {digest}".encode()).hexdigest()[:24] for digest in digests]
-            return _array_cache.cached(cache, names, compute, title)
+        def compute(path: Path) -> np.ndarray:
+            image = read_image(path)
+            return self._features_in(image, found[path]) if found else self.features(image)
 
-        # Boxes are kept apart, so that encoders share them.
-        crop = digest_model(params["localiser"], {"crop": metadata["crop"]})
-        found = list(cached("boxes", crop, lambda at: self._box(read_image(paths[at]))))
-        front = digest_model(params, metadata)
-        return cached("features", front, lambda at: self._features_in(read_image(paths[at]), found[at]))
+        return _array_cache.cached(cache, digest_model(*self._front()), paths, compute, "features")
+
+    def _file_boxes(self, paths: Sequence[Path], cache: Path | None) -> dict[Path, np.ndarray]:
+        """A localiser's boxes are cached apart from the features, so that encoders share them."""
+        if not isinstance(self.crop, Localiser):
+            return {}
+        model = digest_model(self.crop.params, self.crop._metadata())
+        found = _array_cache.cached(cache, model, paths, lambda path: self._box(read_image(path)), "boxes")
+        return dict(zip(paths, found, strict=True))
 
 
 def fit_recogniser(

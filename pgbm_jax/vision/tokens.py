@@ -1,7 +1,6 @@
 """The tokens of a pretrained backbone for photographs, computed once."""
 
 import functools
-import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -43,14 +42,15 @@ class Backbone:
 
     def file_tokens(self, paths: Sequence[Path]) -> Iterator[Tokens]:
         """The tokens of image files, from the cache where it has them."""
-        names = [hashlib.sha256(f"{self.digest} {_files.digest(path)}".encode()).hexdigest()[:24] for path in paths]
-        return map(
-            _split, _array_cache.cached(self._cache, names, lambda at: self._compute(read_image(paths[at])), "tokens")
-        )
+        arrays = _array_cache.cached(self._cache, self.digest, paths, self._compute_file, "tokens")
+        return map(_split, arrays)
 
     @functools.cached_property
     def _network(self) -> Dinov2:
         return load_dinov2(self._folder, self._dtype)
+
+    def _compute_file(self, path: Path) -> np.ndarray:
+        return self._compute(read_image(path))
 
     def _compute(self, image: Image.Image) -> np.ndarray:
         pixels = np.asarray(image.convert("RGB").resize((_SIDE, _SIDE), Image.Resampling.BICUBIC))
