@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -99,7 +100,8 @@ def fit_recogniser(
     """The recogniser of the first split, and the scores of all. Features are computed once, and kept in `cache`."""
     front = Recogniser(encoder, crop, tuple(splits[0].train))
     paths = sorted({path for split in splits for part in split for path in flattened(part)[0]})
-    row_of, features = {path: row for row, path in enumerate(paths)}, np.stack(list(front._file_features(paths, cache)))
+    row_of = {path: row for row, path in enumerate(paths)}
+    features = _stacked(front._file_features(paths, cache), len(paths))
     kernel, rng = linear_kernel(features), np.random.default_rng(encoder.settings.seed)
     scores, fitted, progress = [], front, Progress("SVM", len(splits), "split")
     for split in splits:
@@ -136,6 +138,12 @@ def restore(params: Params, metadata: dict[str, Any], backbone: str | None) -> R
 def digest_model(params: Params, metadata: dict[str, Any]) -> str:
     arrays = b"".join(np.asarray(array).tobytes() for array in jax.tree.leaves(params))
     return hashlib.sha256(repr(metadata).encode() + arrays).hexdigest()[:16]
+
+
+def _stacked(rows: Iterator[np.ndarray], count: int) -> np.ndarray:
+    """`np.stack`, without holding the rows twice."""
+    first = next(rows)
+    return np.fromiter(itertools.chain([first], rows), np.dtype((first.dtype, first.shape)), count)
 
 
 def _widened(box: np.ndarray, size: tuple[int, int]) -> tuple[int, int, int, int]:
