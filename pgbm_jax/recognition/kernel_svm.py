@@ -1,5 +1,6 @@
 """A linear SVM on far more features than images, fitted through their precomputed products."""
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,12 +26,15 @@ class DualSVM(NamedTuple):
     def predict(self, products: np.ndarray) -> np.ndarray:
         return (products @ self.coefficients + self.bias).argmax(1)
 
+    def weights(self, features: np.ndarray, training_rows: Sequence[int]) -> np.ndarray:
+        """The same SVM as weights on the features."""
+        return np.concatenate([part[training_rows].T @ self.coefficients for part in _widened_columns(features)])
+
 
 def linear_kernel(features: np.ndarray) -> np.ndarray:
-    """The products of all rows, which are widened to float32 a few columns at a time."""
+    """The products of all rows."""
     kernel = np.zeros((len(features),) * 2, np.float32)
-    for first in range(0, features.shape[1], _COLUMNS_AT_ONCE):
-        columns = features[:, first : first + _COLUMNS_AT_ONCE].astype(np.float32)
+    for columns in _widened_columns(features):
         kernel += columns @ columns.T
     return kernel
 
@@ -45,6 +49,12 @@ def fit_dual_svm(rng: np.random.Generator, kernel: np.ndarray, labels: np.ndarra
         if is_hard_margin:  # A higher cost would change nothing.
             break
     return _Whitened(kernel).fit(labels, min(reversed(errors), key=errors.__getitem__))[0]
+
+
+def _widened_columns(features: np.ndarray) -> Iterator[np.ndarray]:
+    """The features in float32, a few columns at a time, since all at once would take gigabytes."""
+    for first in range(0, features.shape[1], _COLUMNS_AT_ONCE):
+        yield features[:, first : first + _COLUMNS_AT_ONCE].astype(np.float32)
 
 
 class _Whitened:

@@ -15,7 +15,6 @@ from PIL import Image
 from pgbm_jax import _array_cache, _settings
 from pgbm_jax._progress import Progress
 from pgbm_jax.data.caltech import Split, flattened
-from pgbm_jax.data.images import read_image
 from pgbm_jax.energy.terms import Params
 from pgbm_jax.localisation import Localiser
 from pgbm_jax.localisation import localiser as localisers
@@ -79,8 +78,7 @@ class Recogniser:
             return map(token_features, self.encoder.backbone.file_tokens(paths))
         found = self._file_boxes(paths, cache)
 
-        def compute(path: Path) -> np.ndarray:
-            image = read_image(path)
+        def compute(path: Path, image: Image.Image) -> np.ndarray:
             return self._features_in(image, found[path]) if found else self.features(image)
 
         return _array_cache.cached(cache, digest_model(*self._front()), paths, compute, "features")
@@ -90,7 +88,7 @@ class Recogniser:
         if not isinstance(self.crop, Localiser):
             return {}
         model = digest_model(self.crop.params, self.crop._metadata())
-        found = _array_cache.cached(cache, model, paths, lambda path: self._box(read_image(path)), "boxes")
+        found = _array_cache.cached(cache, model, paths, lambda _, image: self._box(image), "boxes")
         return dict(zip(paths, found, strict=True))
 
 
@@ -110,9 +108,7 @@ def fit_recogniser(
         right = svm.predict(kernel[np.ix_(test, train)]) == true
         scores.append(SplitScore(100 * np.bincount(true, right) / np.bincount(true), svm.cost))
         if fitted is front:
-            fitted = dataclasses.replace(
-                front, svm={"weights": features[train].astype(np.float32).T @ svm.coefficients, "bias": svm.bias}
-            )
+            fitted = dataclasses.replace(front, svm={"weights": svm.weights(features, train), "bias": svm.bias})
         progress.advance({"accuracy": scores[-1].class_accuracies.mean()})
     return fitted, scores
 

@@ -13,7 +13,6 @@ from jax import Array
 from PIL import Image
 
 from pgbm_jax import _array_cache, _files
-from pgbm_jax.data.images import read_image
 from pgbm_jax.hardware import product_dtype
 from pgbm_jax.networks.dinov2 import Dinov2, backbone_folder, load_dinov2
 
@@ -42,15 +41,12 @@ class Backbone:
 
     def file_tokens(self, paths: Sequence[Path]) -> Iterator[Tokens]:
         """The tokens of image files, from the cache where it has them."""
-        arrays = _array_cache.cached(self._cache, self.digest, paths, self._compute_file, "tokens")
+        arrays = _array_cache.cached(self._cache, self.digest, paths, lambda _, image: self._compute(image), "tokens")
         return map(_split, arrays)
 
     @functools.cached_property
     def _network(self) -> Dinov2:
         return load_dinov2(self._folder, self._dtype)
-
-    def _compute_file(self, path: Path) -> np.ndarray:
-        return self._compute(read_image(path))
 
     def _compute(self, image: Image.Image) -> np.ndarray:
         pixels = np.asarray(image.convert("RGB").resize((_SIDE, _SIDE), Image.Resampling.BICUBIC))
