@@ -48,7 +48,11 @@ def run(config: Config, sizes: Sizes | None = None) -> dict[str, Any]:
     _cli.require(dataclasses.asdict(config), "output")
     sizes, timer = sizes or Sizes(), _Timer(config.rounds)
     with _files.replacing(Path(config.output)) as partial, partial.open("w", encoding="utf-8") as file:
-        figures = {**_update(timer, sizes), **_sweep(timer, sizes), **_rbm(timer, sizes), **_growth(timer, sizes)}
+        figures = _update(timer, sizes)
+        product_seconds = (
+            sizes.product_flops / max(figures[f"{side}_product_gflops"] for side in ("numpy", "jax")) / 1e9
+        )
+        figures |= _sweep(timer, sizes, product_seconds) | _rbm(timer, sizes, product_seconds) | _growth(timer, sizes)
         kernels = {pool.get("architecture") for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"}
         results = {
             **{name: round(value, 3) for name, value in figures.items()},
@@ -110,26 +114,42 @@ def _update(timer: _Timer, sizes: Sizes) -> dict[str, float]:
     }
 
 
-def _sweep(timer: _Timer, sizes: Sizes) -> dict[str, float]:
-    seconds = timer.compare({"library_sweep": workloads.library_sweeps(sizes), "numpy": workloads.numpy_sweeps(sizes)})
+def _sweep(timer: _Timer, sizes: Sizes, product_seconds: float) -> dict[str, float]:
+    seconds = timer.compare(
+        {
+            "library_sweep": workloads.library_sweeps(sizes),
+            "numpy": workloads.numpy_sweeps(sizes),
+            "library_sweep_bfloat16": workloads.library_sweeps(sizes, "bfloat16"),
+        }
+    )
     return {
         "sweep_vs_numpy": seconds["numpy"] / seconds["library_sweep"],
+        "sweep_vs_numpy_ceiling": seconds["numpy"] / (sizes.repeats * workloads.PRODUCTS_IN_SWEEP * product_seconds),
+        "sweep_vs_numpy_bfloat16": seconds["numpy"] / seconds["library_sweep_bfloat16"],
         "sweep_milliseconds": 1000 * seconds["library_sweep"] / sizes.repeats,
     }
 
 
-def _rbm(timer: _Timer, sizes: Sizes) -> dict[str, float]:
+def _rbm(timer: _Timer, sizes: Sizes, product_seconds: float) -> dict[str, float]:
     sizes = dataclasses.replace(sizes, rows=sizes.rows * 5 // 2)
-    sides = {"library_rbm": workloads.rbm_epochs(sizes), "sklearn": workloads.sklearn_epochs(sizes, _SKLEARN_EPOCHS)}
-    seconds = timer.compare(sides)
+    seconds = timer.compare(
+        {
+            "library_rbm": workloads.rbm_epochs(sizes),
+            "sklearn": workloads.sklearn_epochs(sizes, _SKLEARN_EPOCHS),
+            "library_rbm_bfloat16": workloads.rbm_epochs(sizes, "bfloat16"),
+        }
+    )
+    theirs, products = seconds["sklearn"] / _SKLEARN_EPOCHS, sizes.rows / sizes.batch * workloads.PRODUCTS_IN_RBM_UPDATE
     return {
-        "rbm_vs_sklearn": seconds["sklearn"] / _SKLEARN_EPOCHS / seconds["library_rbm"],
+        "rbm_vs_sklearn": theirs / seconds["library_rbm"],
+        "rbm_vs_sklearn_ceiling": theirs / (products * product_seconds),
+        "rbm_vs_sklearn_bfloat16": theirs / seconds["library_rbm_bfloat16"],
         "rbm_epoch_seconds": seconds["library_rbm"],
     }
 
 
 def _growth(timer: _Timer, sizes: Sizes) -> dict[str, float]:
-    base = dataclasses.replace(sizes, rows=sizes.rows // 4)
+    base = dataclasses.replace(sizes, rows=sizes.rows // 2)
     grown = {
         "base": base,
         "examples": dataclasses.replace(base, rows=_GROWTH * base.rows),

@@ -21,6 +21,8 @@ from pgbm_jax.inference import gibbs_sweep, random_state
 
 Workload = Iterator[object]
 SWEEPS, CLASSES, RATE = 5, 10, 0.01
+# In products of one component's size. The RBM has five, of twice that size.
+PRODUCTS_IN_SWEEP, PRODUCTS_IN_RBM_UPDATE = 4, 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Sizes:
 
 def products_in_update() -> int:
     """Two phases of mean-field at four a sweep, two for the inputs' conditional, and four for the gradient."""
-    return 2 * 4 * SWEEPS + 2 + 4
+    return 2 * PRODUCTS_IN_SWEEP * SWEEPS + 2 + 4
 
 
 def pgbm(sizes: Sizes, dtype: str = "float32") -> tuple[Term, Params]:
@@ -65,8 +67,8 @@ def pgbm_epochs(sizes: Sizes, dtype: str = "float32") -> Workload:
     return _epochs(pgbm_objective(model), optimiser, params, examples(sizes), sizes)
 
 
-def rbm_epochs(sizes: Sizes) -> Workload:
-    model = models.rbm(sizes.inputs, 2 * sizes.hidden)
+def rbm_epochs(sizes: Sizes, dtype: str = "float32") -> Workload:
+    model = models.rbm(sizes.inputs, 2 * sizes.hidden, dtype=dtype)
     objective = learning.Contrastive(model, negative=learning.PersistentChains())
     return _epochs(objective, optax.sgd(RATE), model.init(jax.random.key(0)), {"v": examples(sizes)["v"]}, sizes)
 
@@ -78,8 +80,8 @@ def sklearn_epochs(sizes: Sizes, epochs: int) -> Workload:
         yield BernoulliRBM(2 * sizes.hidden, learning_rate=RATE, batch_size=sizes.batch, n_iter=epochs).fit(x)
 
 
-def library_sweeps(sizes: Sizes) -> Workload:
-    model, params = pgbm(sizes)
+def library_sweeps(sizes: Sizes, dtype: str = "float32") -> Workload:
+    model, params = pgbm(sizes, dtype)
     sweep = jax.jit(lambda key, params, state: gibbs_sweep(key, model, params, state, sweeps=sizes.repeats))
     key, state = jax.random.key(0), random_state(jax.random.key(1), model, (sizes.batch,))
     while True:

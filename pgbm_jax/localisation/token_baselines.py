@@ -7,8 +7,8 @@ from pgbm_jax.localisation import hints
 from pgbm_jax.vision.tokens import Tokens
 
 # Both were chosen on the boxes of training images, as the gate's threshold was.
-_DDT_THRESHOLD_DEVIATIONS = 0.2
-_CUT_SIMILARITY = 0.3
+_DDT_THRESHOLD_DEVIATIONS = 0.15
+_CUT_SIMILARITY = 0.35
 
 
 class DeepDescriptorTransform:

@@ -50,5 +50,6 @@ def test_the_benchmark_writes_every_ratio(tmp_path, monkeypatch):
     benchmark.run(benchmark.Config(output=str(tmp_path / "speed.json"), rounds=1), workloads.Sizes(32, 16, 20, 80, 4))
     results = json.loads((tmp_path / "speed.json").read_text())
     ratios = ("sweep_vs_numpy", "update_share_of_matmul_rate", "rbm_vs_sklearn", "authors_projected_seconds")
-    assert all(np.isfinite(results[name]) for name in ratios)
+    beside = [f"{name}_{kind}" for name in ("sweep_vs_numpy", "rbm_vs_sklearn") for kind in ("ceiling", "bfloat16")]
+    assert all(np.isfinite(results[name]) for name in (*ratios, *beside))
     assert "library_sweep" in results["compile_seconds"]
