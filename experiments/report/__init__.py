@@ -9,7 +9,6 @@ import urllib.parse
 from pathlib import Path
 
 from pgbm_experiments import _cli
-from pgbm_experiments._tables import escaped
 from pgbm_experiments.report import caltech_tables, digit_tables
 from pgbm_experiments.report.runs import find_runs
 from pgbm_jax import _files, plots
@@ -35,10 +34,9 @@ def run(config: Config, folder: os.PathLike[str] | str) -> str:
     runs, output = find_runs(Path(folder).expanduser()), Path(config.output or Path(folder, "report.md")).expanduser()
     if output.exists() and output.stat().st_size and not output.read_bytes().startswith(_FIRST_LINES.encode()):
         raise FileExistsError(f"{output} holds something other than a report. Choose another --output.")
-    devices = "; ".join(sorted({escaped(run.results["device"]) for run in runs}))
     text = (
         f"{_FIRST_LINES} Each command also takes a `--workdir`, and its time includes the stages that it shares with"
-        f" other runs, and its scoring. Run on: {devices}.\n"
+        " other runs, and its scoring. It leaves out features that were already cached.\n"
     )
     for title, commands, section in _SECTIONS:
         if own := [run for run in runs if run.results["command"] in commands]:

@@ -1,5 +1,6 @@
 """Finished runs, and the commands that would repeat them."""
 
+import collections
 import json
 import shlex
 from collections.abc import Callable, Iterable
@@ -10,6 +11,7 @@ from matplotlib.figure import Figure
 
 from pgbm_experiments import _cli, digits, localize, recognize
 from pgbm_experiments._cli import log
+from pgbm_experiments._tables import escaped
 from pgbm_jax import _files, _settings
 
 # For each command: its configure function, and the flags that choose its preset.
@@ -53,9 +55,11 @@ def find_runs(folder: Path) -> list[Run]:
 
 
 def commands(runs: Iterable[Run]) -> str:
-    """An indented block with each run's command, time and device."""
-    lines = (f"{run.command}  # {run.results['train_seconds']:.0f} s" for run in runs)
-    return "".join(f"    {' '.join(line.split())}\n" for line in lines)
+    """For each device, an indented block with its runs' commands and times."""
+    blocks: dict[str, str] = collections.defaultdict(str)
+    for results, command, _ in runs:
+        blocks[results["device"]] += f"    {' '.join(command.split())}  # {results['train_seconds']:.0f} s\n"
+    return "\n".join(f"On {escaped(device)}:\n\n{block}" for device, block in blocks.items())
 
 
 def _run(results: dict[str, Any]) -> Run:

@@ -23,7 +23,7 @@ _NEVER = -1e4
 
 def fit(classifier: Classifier, train: Part, valid: Part, stages: learning.Stages) -> Classifier:
     """The classifier with its read-out, which with `self_training` is fitted again to its own surest predictions."""
-    fitted, unlabelled = _fit_once(classifier, train, valid, stages, ""), np.flatnonzero(train.y == UNLABELLED)
+    fitted, unlabelled = _fit_once(classifier, train, valid, stages), np.flatnonzero(train.y == UNLABELLED)
     if not classifier.settings.self_training or not len(unlabelled):
         return fitted
     probabilities, labels = fitted.predict_proba(train.x[unlabelled]), train.y.copy()
@@ -31,7 +31,8 @@ def fit(classifier: Classifier, train: Part, valid: Part, stages: learning.Stage
         claimed = np.flatnonzero(probabilities.argmax(1) == label)
         surest = claimed[np.argsort(-column[claimed])][: round(classifier.settings.self_training * len(claimed))]
         labels[unlabelled[surest]] = label
-    return _fit_once(classifier, Part(train.x, labels), valid, stages, "-self-trained")
+    growth = np.mean(labels != UNLABELLED) / np.mean(train.y != UNLABELLED)
+    return _fit_once(classifier, Part(train.x, labels), valid, stages, "-self-trained", growth)
 
 
 def svm(classifier: Classifier, train: Part, valid: Part) -> Params:
@@ -52,15 +53,18 @@ def with_params(classifier: Classifier, **params: Params) -> Classifier:
     return dataclasses.replace(classifier, params={**classifier.params, **params})
 
 
-def _fit_once(classifier: Classifier, train: Part, valid: Part, stages: learning.Stages, suffix: str) -> Classifier:
+def _fit_once(
+    classifier: Classifier, train: Part, valid: Part, stages: learning.Stages, suffix: str = "", growth: float = 1.0
+) -> Classifier:
+    """`growth` is how many times as many rows have labels as at first."""
     settings, labelled = classifier.settings, train.y != UNLABELLED
     train = train if labelled.all() else Part(train.x[labelled], train.y[labelled])
     key = jax.random.fold_in(jax.random.key(settings.seed), 1)
     if settings.model in convolutional.MODELS:
-        data, monitor = (
-            (classifier._rows(train.x), train.y),
-            stages.monitor(f"network{suffix}", settings.convolutional.epochs),
-        )
+        # A ConvNet is the slow part of its run, so a second fit gets no more updates than the first.
+        own = dataclasses.replace(settings.convolutional, epochs=math.ceil(settings.convolutional.epochs / growth))
+        settings, data = dataclasses.replace(settings, convolutional=own), (classifier._rows(train.x), train.y)
+        monitor = stages.monitor(f"network{suffix}", own.epochs)
         network = convolutional.train_network(key, settings, classifier.params, data, len(classifier.classes), monitor)
         return with_params(classifier, network=network)
     if settings.model == "pgbm-dn1":

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from pgbm_experiments.digits import configure
+from pgbm_jax import learning
 from pgbm_jax.classifiers import MODELS, fit_classifier
 from pgbm_jax.data import Part
 from pgbm_jax.data.dataset import assemble
@@ -81,6 +82,20 @@ def test_self_training_refits_only_the_read_out():
     jax.tree.map(assert_array_equal, plain.params["energy"], again.params["energy"])
     assert not np.allclose(plain.params["svm"]["weights"], again.params["svm"]["weights"])
     assert accuracy(again) > 0.9
+
+
+def test_a_self_trained_convnet_makes_about_as_many_updates_as_its_teacher():
+    epochs = {}
+
+    class Recording(learning.Stages):
+        def monitor(self, name, count, recipe=None):
+            epochs[name] = count
+            return learning.Monitor()
+
+    data = DATA.keeping_labels(len(DATA.train.y) // 4, 0)
+    settings = configure(**samples.TINY | {"model": "cnn", "conv_epochs": 39, "self_training": 1.0}).classifier
+    assert accuracy(fit_classifier(settings, data.train, data.valid, data.classes, Recording())) > 0.9
+    assert epochs == {"network": 39, "network-self-trained": 10}
 
 
 def test_the_convolutional_models_have_a_like_size_and_the_gate_can_be_held_open():
