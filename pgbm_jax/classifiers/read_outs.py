@@ -1,6 +1,7 @@
 """From a trained energy to class scores: a linear SVM, a deep stack or a ConvNet."""
 
 import dataclasses
+import hashlib
 import math
 from typing import Any
 
@@ -64,7 +65,11 @@ def _fit_once(
         # A ConvNet is the slow part of its run, so a second fit gets no more updates than the first.
         own = dataclasses.replace(settings.convolutional, epochs=math.ceil(settings.convolutional.epochs / growth))
         settings, data = dataclasses.replace(settings, convolutional=own), (classifier._rows(train.x), train.y)
-        monitor = stages.monitor(f"network{suffix}", own.epochs)
+        recipe = (
+            dataclasses.replace(settings, self_training=0.0),
+            hashlib.sha256(data[0].tobytes() + data[1].tobytes()).hexdigest(),
+        )
+        monitor = stages.monitor(f"network{suffix}", own.epochs, recipe)
         network = convolutional.train_network(key, settings, classifier.params, data, len(classifier.classes), monitor)
         return with_params(classifier, network=network)
     if settings.model == "pgbm-dn1":

@@ -33,6 +33,7 @@ _BUCKETS = 5
 _BLUR_PIXELS = 0.5
 _CROP_CELLS = 4
 _POSITIONS_IN_BATCH = 256
+_TOKEN_MARGIN = 0.2
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -128,9 +129,11 @@ def check_settings(settings: EncoderSettings) -> None:
 
 
 def token_features(tokens: Tokens) -> np.ndarray:
-    """The class token beside the mean patch token, as DINOv2's own linear evaluation takes them."""
-    parts = tokens.summary.astype(np.float32), tokens.patches.mean((0, 1), np.float32)
-    return _unit(np.concatenate(parts)).astype(np.float16)
+    """The class token, the mean patch token, and that of the middle, where the object is likely to be."""
+    margin = round(_TOKEN_MARGIN * len(tokens.patches))
+    middle = tokens.patches[(slice(margin, len(tokens.patches) - margin),) * 2]
+    parts = tokens.summary.astype(np.float32), *(part.mean((0, 1), np.float32) for part in (tokens.patches, middle))
+    return _unit(np.concatenate([_unit(part) for part in parts])).astype(np.float16)
 
 
 def _energy(settings: EncoderSettings, dtype: str = "float32") -> Term:
