@@ -13,6 +13,7 @@ from pgbm_experiments import _cli, digits, localize, recognize
 from pgbm_experiments._cli import log
 from pgbm_experiments._tables import escaped
 from pgbm_jax import _files, _settings
+from pgbm_jax.classifiers import convolutional
 
 # For each command: its configure function, and the flags that choose its preset.
 _COMMANDS: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
@@ -68,9 +69,8 @@ def _run(results: dict[str, Any]) -> Run:
     (configure, choosing), settings = _COMMANDS[results["command"]], results["settings"]
     chosen = {name: settings[name] for name in choosing}
     preset = json.loads(json.dumps(_settings.flatten(configure(**chosen))))
-    extra = _flags(
-        {name: value for name, value in settings.items() if name not in _UNIMPORTANT and preset.get(name) != value}
-    )
+    departures = {name: value for name, value in settings.items() if preset.get(name) != value}
+    extra = _flags({name: value for name, value in departures.items() if _matters(name, results.get("model"))})
     implied = chosen.get("preset") in (chosen.get("dataset"), chosen.get("features"), "few-classes", "many-classes")
     shown = {
         name: value
@@ -78,6 +78,10 @@ def _run(results: dict[str, Any]) -> Run:
         if value and not (name == "preset" and implied)
     }
     return Run(results, f"{results['command']} {_flags(shown)} {extra}", extra)
+
+
+def _matters(name: str, model: str | None) -> bool:
+    return name not in _UNIMPORTANT and (model in convolutional.MODELS or not name.startswith("conv_"))
 
 
 def _flags(values: dict[str, Any]) -> str:
