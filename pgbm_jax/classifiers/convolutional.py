@@ -93,7 +93,7 @@ def train_network(
     rate = optax.warmup_cosine_decay_schedule(0, own.learning_rate, int(_WARM_UP_SHARE * steps), steps)
     layers = learning.train(
         key,
-        _Augmented(CrossEntropy(network, own.smoothing), own.shift, own.quarter_turns),
+        _Augmented(CrossEntropy(network, own.smoothing), own.shift, own.warp, own.quarter_turns),
         optax.adamw(rate, weight_decay=own.weight_decay),
         network_params(network),
         ((inputs - scaling["mean"]) / scaling["deviation"], data[1]),
@@ -136,10 +136,11 @@ def _network(settings: Settings, shape: tuple[int, ...], classes: int) -> ConvNe
 
 @dataclasses.dataclass(frozen=True)
 class _Augmented(learning.Objective):
-    """Shifts by whole pixels and quarter turns, which leave the statistics of noise as they are."""
+    """Shifts, warps and quarter turns. They move whole pixels, since blending them would change the look of noise."""
 
     objective: learning.Objective
     shift: int
+    warp: float
     quarter_turns: bool
 
     def loss(self, key: Array, params: Params, carry: Any, batch: tuple[Array, Array], weights: Array) -> learning.Loss:
@@ -152,4 +153,12 @@ class _Augmented(learning.Objective):
         top, left, turns = jax.random.randint(key, (3,), 0, jnp.array([2 * self.shift + 1] * 2 + [4]))
         padded = jnp.pad(image, [(self.shift,) * 2] * 2 + [(0, 0)], "reflect")
         image = jax.lax.dynamic_slice(padded, (top, left, 0), image.shape)
+        image = self._warped(jax.random.fold_in(key, 1), image) if self.warp else image
         return jnp.stack([jnp.rot90(image, at) for at in range(4)])[turns] if self.quarter_turns else image
+
+    def _warped(self, key: Array, image: Array) -> Array:
+        last = np.array(image.shape[:2]) - 1
+        places = np.moveaxis(np.indices(image.shape[:2]), 0, -1)
+        sources = jnp.round(places + (places - last / 2) @ (self.warp * jax.random.normal(key, (2, 2)))).astype(int)
+        mirrored = jnp.clip(last - jnp.abs(last - jnp.abs(sources)), 0)
+        return image[mirrored[..., 0], mirrored[..., 1]]

@@ -78,6 +78,7 @@ class Convolutional:
     dropout: float = setting(0.25, "Dropout before and on the dense layers.", below=1)
     smoothing: float = setting(0.1, "Label smoothing.", below=1)
     shift: int = setting(2, "Augmentation: shifts by up to this many pixels.", below=65)
+    warp: float = setting(0.0, "Augmentation: the deviation of each entry of a random linear map.", below=1)
     quarter_turns: bool = setting(False, "Augmentation: quarter turns, for data that has no upright.")
     gate_filters: int = setting(16, "Filters of the gate's relevant component.", least=1, below=4097)
     gate_size: int = setting(7, "Their side.", least=2, below=65)

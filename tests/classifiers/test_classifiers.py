@@ -2,13 +2,14 @@ import dataclasses
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from pgbm_experiments.digits import configure
 from pgbm_jax import learning
-from pgbm_jax.classifiers import MODELS, fit_classifier
+from pgbm_jax.classifiers import MODELS, convolutional, fit_classifier
 from pgbm_jax.data import Part
 from pgbm_jax.data.dataset import assemble
 from tests import samples
@@ -148,3 +149,14 @@ def test_a_bad_input_is_refused(x, message):
 def test_bad_settings_are_refused(flags, message):
     with pytest.raises(ValueError, match=message):
         fit_classifier(configure(**samples.TINY | flags).classifier, DATA.train, DATA.valid, DATA.classes)
+
+
+def test_a_warp_moves_whole_pixels_about_the_centre():
+    image, keys = jnp.arange(81.0).reshape(9, 9, 1), jax.random.split(jax.random.key(0), 50)
+    still, warped = (
+        jax.vmap(convolutional._Augmented(None, 0, warp, False)._moved, (0, None))(keys, image) for warp in (0.0, 0.2)
+    )
+    assert (still == image).all()
+    assert np.isin(warped, image).all()
+    assert (warped[:, 4, 4] == image[4, 4]).all()
+    assert (warped[:, 0, 0] != image[0, 0]).mean() > 0.5
