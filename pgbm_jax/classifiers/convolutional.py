@@ -11,7 +11,7 @@ import numpy as np
 import optax
 from flax import nnx
 from jax import Array
-from scipy import ndimage
+from scipy import ndimage, special
 
 from pgbm_jax import learning, limits, models
 from pgbm_jax.classifiers import energies
@@ -61,14 +61,18 @@ def train_gate(key: Array, settings: Settings, images: np.ndarray, stages: learn
     blurred = ndimage.gaussian_filter(params["component0"]["weights"], _FIRST_FILTER_BLUR, axes=(0, 1))
     params["component0"]["weights"] = _FIRST_FILTER_DEVIATION * (blurred - blurred.mean((0, 1))) / blurred.std()
     params["component0"]["hidden_bias"] += math.log(own.gate_sparsity)
+    params["component0"]["visible_bias"] += own.gate_first_bias
+    # That bias lowers the energy of every pixel, so the switches start with its normaliser against them.
+    params["switch_bias"] -= np.array([np.log(special.exprel(own.gate_first_bias)), 0], np.float32)
     inference = learning.MeanField(own.gate_sweeps, energies.first_switches(settings))
     steps = max(1, own.gate_epochs * math.ceil(len(images) / _GATE_BATCH_SIZE))
     optimiser = optax.adam(optax.cosine_decay_schedule(own.gate_learning_rate, steps))
+    constraints = [learning.zero_mean_filters(model, "v", "h0")] if own.gate_zero_mean else []
     recipe = (settings.seed, {name: value for name, value in vars(own).items() if name.startswith("gate_")})
     return learning.train(
         key,
         learning.Contrastive(model, inference, sparsity=learning.Sparsity(("h0",), own.gate_sparsity)),
-        optax.chain(learning.weight_decay(model, own.gate_weight_decay), optimiser),
+        optax.chain(learning.weight_decay(model, own.gate_weight_decay), optimiser, *constraints),
         params,
         {"v": images},
         epochs=own.gate_epochs,

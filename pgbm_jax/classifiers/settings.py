@@ -87,6 +87,8 @@ class Convolutional:
     gate_learning_rate: float = setting(0.03, "Adam's starting rate for the gate.", positive=True)
     gate_weight_decay: float = setting(3e-5, "Decay of the gate's weights.")
     gate_sparsity: float = setting(0.01, "The mean activation that its units are pulled to.", positive=True, below=1)
+    gate_zero_mean: bool = setting(False, "Keep each of its filters summing to zero, blind to brightness alone.")
+    gate_first_bias: float = setting(0.0, "Its first input bias. 20 starts the gate open on bright pixels.", below=100)
     open_gate: bool = setting(False, "An ablation: hold every switch on the relevant component.")
 
 

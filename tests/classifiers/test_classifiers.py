@@ -108,6 +108,18 @@ def test_the_convolutional_models_have_a_like_size_and_the_gate_can_be_held_open
     assert fitted("conv-pgbm").switches(BARS["x_test"]).std() > 0.01
 
 
+def test_the_gate_for_photographs_shuts_out_a_smooth_background(rng):
+    ink = np.broadcast_to(np.eye(12, dtype=bool)[rng.integers(12, size=600), :, None, None], (600, 12, 12, 1))
+    background = rng.uniform(0.1, 0.6, (600, 1, 1, 1)) + np.linspace(0, 0.2, 12)[:, None]
+    images = np.maximum(ink, background).astype(np.float32)
+    settings = configure(model="conv-pgbm", preset="back-image").classifier
+    gate = convolutional.train_gate(jax.random.key(0), settings, images, learning.Stages())
+    switches = np.asarray(convolutional.switches(settings, gate, images))
+    assert switches[ink].mean() > 0.8
+    assert switches[~ink].mean() < 0.2
+    np.testing.assert_allclose(gate["component0"]["weights"].sum((0, 1, 2)), 0, atol=1e-4)
+
+
 @pytest.mark.slow
 def test_gaussian_units_take_constant_huge_and_unscaled_columns():
     def spoilt(part):
