@@ -64,7 +64,7 @@ def configure(**given: Any) -> Config:
         given |= {f"pretrain_{name}": given[name] for name in _settings.flatten(Training()) if name in given}
         given |= {"pretrain_hidden": sum(given["hidden"])} if "hidden" in given else {}
     if model in convolutional.MODELS:
-        given |= {own: given[name] for name, own in _CONVOLUTIONAL_NAMES.items() if name in given}
+        given = {own: given[name] for name, own in _CONVOLUTIONAL_NAMES.items() if name in given} | given
     return _settings.updated(config, {**values, **given, "preset": preset})
 
 

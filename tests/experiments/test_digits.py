@@ -167,3 +167,10 @@ def test_a_short_run_on_back_rand_beats_an_rbf_svm(data_dir, tmp_path):
         dataset="back-rand", data_dir=str(data_dir), pretrain_epochs=10, epochs=4, hidden=(400, 0), pretrain_hidden=500
     )
     assert digits.run(config, tmp_path)["test_error"] < 14.58
+
+
+def test_a_convnets_own_flags_win_over_the_general_ones():
+    general = {"model": "conv-pgbm", "epochs": 3, "pretrain_epochs": 5}
+    for own, expected in (({}, (3, 5)), ({"conv_epochs": 7, "conv_gate_epochs": 9}, (7, 9))):
+        settings = digits.configure(**general, **own).classifier.convolutional
+        assert (settings.epochs, settings.gate_epochs) == expected
