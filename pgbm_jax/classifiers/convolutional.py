@@ -95,9 +95,10 @@ def train_network(
     scaling = {"mean": inputs.mean((0, 1, 2)), "deviation": inputs.std((0, 1, 2)) + np.float32(1e-3)}
     network, steps = _network(settings, inputs.shape[1:], classes), own.epochs * math.ceil(len(inputs) / own.batch_size)
     rate = optax.warmup_cosine_decay_schedule(0, own.learning_rate, int(_WARM_UP_SHARE * steps), steps)
+    objective = _Augmented(CrossEntropy(network, own.smoothing), own.shift, own.warp, own.quarter_turns)
     layers = learning.train(
         key,
-        _Augmented(CrossEntropy(network, own.smoothing), own.shift, own.warp, own.quarter_turns),
+        objective if settings.model == "cnn" else _BothViews(objective),
         optax.adamw(rate, weight_decay=own.weight_decay),
         network_params(network),
         ((inputs - scaling["mean"]) / scaling["deviation"], data[1]),
@@ -120,11 +121,14 @@ def switches(settings: Settings, params: Params, images: Array) -> Array:
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def features_and_scores(settings: Settings, classes: int, params: Params, images: Array) -> tuple[Array, Array]:
-    inputs = (_inputs(settings, params.get("energy"), images) - params["network"]["mean"]) / params["network"][
-        "deviation"
-    ]
-    network = _with_params(_network(settings, inputs.shape[1:], classes), params["network"]["layers"])
-    return (features := network.features(inputs)), network.head(features)
+    """The top convolution's activations, and class scores. Those of conv-pgbm average its two views' probabilities."""
+    own = params["network"]
+    inputs = (_inputs(settings, params.get("energy"), images) - own["mean"]) / own["deviation"]
+    network = _with_params(_network(settings, inputs.shape[1:], classes), own["layers"])
+    scores = network.head(features := network.features(inputs))
+    if settings.model == "cnn":
+        return features, scores
+    return features, jnp.logaddexp(jax.nn.log_softmax(scores), jax.nn.log_softmax(network(_ungated(inputs))))
 
 
 def _inputs(settings: Settings, gate: Params, images: Array) -> Array:
@@ -133,9 +137,26 @@ def _inputs(settings: Settings, gate: Params, images: Array) -> Array:
     )
 
 
+def _ungated(inputs: Array) -> Array:
+    """Standardised inputs, with the gated channels at their mean."""
+    return inputs.at[..., : inputs.shape[-1] // 2].set(0)
+
+
 def _network(settings: Settings, shape: tuple[int, ...], classes: int) -> ConvNet:
     own = settings.convolutional
     return ConvNet(shape, own.channels, own.hidden, classes, dropout=own.dropout, rngs=nnx.Rngs(settings.seed))
+
+
+@dataclasses.dataclass(frozen=True)
+class _BothViews(learning.Objective):
+    """Withholds the gated image from half of the examples. A network that always has it inherits the gate's errors."""
+
+    objective: learning.Objective
+
+    def loss(self, key: Array, params: Params, carry: Any, batch: tuple[Array, Array], weights: Array) -> learning.Loss:
+        own_key, key = jax.random.split(key)
+        inputs = jnp.where(jax.random.bernoulli(own_key, shape=(len(weights), 1, 1, 1)), batch[0], _ungated(batch[0]))
+        return self.objective.loss(key, params, carry, (inputs, batch[1]), weights)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -108,6 +108,18 @@ def test_the_convolutional_models_have_a_like_size_and_the_gate_can_be_held_open
     assert fitted("conv-pgbm").switches(BARS["x_test"]).std() > 0.01
 
 
+def test_the_gated_image_is_withheld_from_half_of_the_examples_and_the_image_from_none():
+    class Echo:
+        def loss(self, key, params, carry, batch, weights):
+            return batch[0]
+
+    batch = (jnp.ones((400, 2, 2, 6)), None)
+    seen = convolutional._BothViews(Echo()).loss(jax.random.key(0), None, None, batch, np.ones(400))
+    assert (seen[..., 3:] == 1).all()
+    assert (seen[..., :3] == seen[:, :1, :1, :1]).all()
+    assert 0.4 < seen[..., :3].mean() < 0.6
+
+
 def test_the_gate_for_photographs_shuts_out_a_smooth_background(rng):
     ink = np.broadcast_to(np.eye(12, dtype=bool)[rng.integers(12, size=600), :, None, None], (600, 12, 12, 1))
     background = rng.uniform(0.1, 0.6, (600, 1, 1, 1)) + np.linspace(0, 0.2, 12)[:, None]
