@@ -101,6 +101,8 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
     else:
         true_boxes, truth = _true_boxes(config, photographs, split), {}
         notes = _notes(config, photographs, split, true_boxes)
+        if true_boxes:
+            true_boxes |= caltech.read_boxes(source, split.train)
     if config.output:
         predict.check_output(config.images, config.output, workdir)
     if backgrounds and not clutter:
@@ -208,7 +210,9 @@ def _draw(localiser: Localiser, split: caltech.Split, true_boxes: Mapping[Path, 
         "learning_curves": plots.learning_curves(folder.history),
     }
     if "first" in localiser.params:
-        drawn |= {"first_filters": figures.first_filters(localiser), "gate_filters": figures.gate_filters(localiser)}
+        drawn["first_filters"] = figures.first_filters(localiser)
+        if "component0" in localiser.params["gate"]:
+            drawn["gate_filters"] = figures.gate_filters(localiser)
     folder.save_figures(drawn)
 
 
@@ -216,7 +220,7 @@ def _summarise(results: Mapping[str, Any], path: Path) -> None:
     if "mean_iou" in results:
         print(f"On {results['images']:,} images that were not trained on:")
         for name, scores in {"model": results, **results["baselines"]}.items():
-            print(f"  {name.replace('_', ' '):15} mean IoU {scores['mean_iou']:.3f}, CorLoc {scores['corloc']:.1f}")
+            print(f"  {name.replace('_', ' '):17} mean IoU {scores['mean_iou']:.3f}, CorLoc {scores['corloc']:.1f}")
     if "objects" in results:
         _photographs.print_object_scores(results["objects"])
     if "moved" in results:

@@ -19,7 +19,7 @@ from pgbm_experiments._cli import log
 from pgbm_experiments._photographs import Photographs
 from pgbm_jax.data import caltech, images
 from pgbm_jax.evaluation import plots
-from pgbm_jax.localisation import Localiser, load_localiser
+from pgbm_jax.localisation import Localiser, load_localiser, localiser
 from pgbm_jax.recognition import EncoderSettings, SplitScore, fit_encoder, fit_recogniser
 from pgbm_jax.recognition.encoder import untrained
 from pgbm_jax.storage.digests import digest_model
@@ -101,6 +101,8 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
         config.launch.part()
         if not folder.writes:
             return {}
+        if isinstance(crop, Localiser):
+            crop = localiser.restore(crop.params, crop.metadata, None, folder.cache("tokens"))
         recogniser, scores = fit_recogniser(encoder, crop, splits, cache=folder.cache("features"))
         recogniser.save(folder)
         accuracies = _accuracies(scores, recogniser.classes)

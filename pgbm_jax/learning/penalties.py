@@ -43,7 +43,7 @@ def lasso(model: Term, rate: float) -> optax.GradientTransformation:
     return optax.masked(penalised, model.weight_mask())
 
 
-def zero_mean_filters(model: Term, source: str, target: str) -> optax.GradientTransformation:
+def zero_mean_filters(model: Term, source: str, target: str, share: float = 1.0) -> optax.GradientTransformation:
     """Keeps each filter from block `source` to block `target` summing to zero. Chain it after the optimiser.
 
     Such units cannot respond to brightness alone.
@@ -52,6 +52,7 @@ def zero_mean_filters(model: Term, source: str, target: str) -> optax.GradientTr
         model: The energy.
         source: The name of the block that the filters read.
         target: The name of the block that they feed.
+        share: How much of a filter's mean each update takes away. Below 1, filters only tend to zero mean.
 
     Example:
         >>> import optax
@@ -65,7 +66,7 @@ def zero_mean_filters(model: Term, source: str, target: str) -> optax.GradientTr
         raise ValueError(f"The model has no weights from {source!r} to {target!r}.")
 
     def project(is_chosen: bool, update: Array, weights: Array) -> Array:
-        return update - (weights + update).mean(tuple(range(weights.ndim - 1))) if is_chosen else update
+        return update - share * (weights + update).mean(tuple(range(weights.ndim - 1))) if is_chosen else update
 
     def project_all(updates: Params, params: Params) -> Params:
         return jax.tree.map(project, chosen, updates, params)

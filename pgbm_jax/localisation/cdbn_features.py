@@ -28,7 +28,6 @@ _CROP_SIDE = 24
 _IMAGES_CROPPED = 300
 _CROPS_AT_ONCE = 20
 _FIRST_WEIGHT_SCALE = 5.0
-_ACTIVE_POOLS = 0.144
 _ZOOMS = (1.0, 1.5)
 
 
@@ -43,6 +42,8 @@ class CdbnFeatures(Features):
     pretrain_filter_size: int = setting(7, "Their side.", least=1, below=65)
     pretrain_pool: int = setting(6, "The side of the first layer's pools.", least=1, below=17)
     pretrain_epochs: int = setting(10, "Passes of the first layer over 2,000 crops, and of each class's own layer.")
+    active_pools: float = setting(0.144, "The first layer's wanted activation, for each pool.", positive=True, below=1)
+    binary: bool = setting(False, "For cdbn: the gate has binary inputs, which are the pooled maps as they are.")
     examples: int = same_as(Training, "examples")
     collages: bool = setting(True, "For cdbn: lay each example on clutter, at a random place and size.")
     continued_share: float = setting(0.6, "The share of collages whose clutter is the image's margins.", below=1.001)
@@ -73,7 +74,7 @@ class CdbnFeatures(Features):
                 rows.append((pooled.astype(np.float16), present, source, placement))
         maps, masks, sources, placements = zip(*rows, strict=True)
         cell_share = self.pretrain_pool / self.side
-        return params, Examples(np.stack(maps), np.stack(masks), np.array(sources), placements, cell_share)
+        return params, Examples(np.stack(maps), np.stack(masks), np.array(sources), placements, cell_share, self.binary)
 
     def switch_map(self, network: CPGDN, view: Image.Image) -> np.ndarray:
         return np.mean([self._map_at(network, view, round(zoom * self.side)) for zoom in _ZOOMS], 0)
@@ -87,7 +88,7 @@ class CdbnFeatures(Features):
         side = max(_CROP_SIDE, 3 * self.pretrain_filter_size)
         crops, present = preprocessing.pad(preprocessing.crops(rng, maps, _CROPS, side), (side, side))
         model = self._energy()
-        target = _ACTIVE_POOLS / self.pretrain_pool**2
+        target = self.active_pools / self.pretrain_pool**2
         params = model.init(key)
         params["weights"] *= _FIRST_WEIGHT_SCALE
         params["hidden_bias"] += math.log(target)

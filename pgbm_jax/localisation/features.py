@@ -28,13 +28,21 @@ apply = jax.jit(lambda network, *inputs: network(*inputs))
 
 
 class Examples(NamedTuple):
-    """The gate's inputs [examples, cells, cells, channels], and for each which photograph it shows where."""
+    """The gate's inputs [examples, cells, cells, channels], and for each which photograph it shows where.
+
+    `binary` inputs are the probabilities of binary units, and the others are real numbers.
+    """
 
     maps: np.ndarray
     present: np.ndarray
     sources: np.ndarray
     placements: Sequence[Placement]
     cell_share: float
+    binary: bool = False
+
+    def mean(self) -> np.ndarray:
+        """Of each channel, over the positions that are present."""
+        return self.maps.mean((0, 1, 2), np.float64, where=self.present[..., None]).astype(np.float32)
 
     def evidence(self, rows: np.ndarray | slice = slice(None)) -> Evidence:
         return Evidence({"v": self.maps[rows]}, present=self.present[rows])

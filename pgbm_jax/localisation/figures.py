@@ -44,10 +44,11 @@ def gate_filters(localiser: Localiser) -> Figure:
     first = _first(localiser)
     side = first.shape[-1]
     stride = localiser.settings.pretrain_pool
+    matrix = localiser.params["projection"]["matrix"] if "projection" in localiser.params else np.eye(len(first))
     groups = {}
     for at, name in enumerate(("relevant", "irrelevant")):
         weights = np.asarray(localiser.params["gate"][f"component{at}"]["weights"])
-        wanted = np.einsum("cp,ijpk->kijc", localiser.params["projection"]["matrix"], weights).clip(0) ** 3
+        wanted = np.einsum("cp,ijpk->kijc", matrix, weights).clip(0) ** 3
         patches = np.einsum("kijc,cyx->ijkyx", wanted, first)
         pictures = np.zeros((len(wanted), *[stride * (len(weights) - 1) + side] * 2))
         for row, column in np.ndindex(weights.shape[:2]):

@@ -5,13 +5,16 @@ import math
 
 import jax
 import numpy as np
+from scipy import special
 
 from pgbm_jax import models
-from pgbm_jax.energy import Gaussian, Term
+from pgbm_jax.energy import Bernoulli, Gaussian, Term, Unit
 from pgbm_jax.energy.terms import Params
 from pgbm_jax.learning import Stages
 from pgbm_jax.localisation.features import Examples
 from pgbm_jax.support.configs import setting
+
+_RAREST = 1e-3
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -20,23 +23,37 @@ class Gate:
 
     filters: tuple[int, ...] = setting((32, 32), "Filters of the relevant and the irrelevant component.", least=1)
     filter_size: int = setting(5, "Their side.", least=1, below=65)
-    pool: int = setting(1, "The side of the gated layer's pools.", least=1, below=17)
+    pool: int = setting(1, "The side of the gated layer's pools.", least=1, below=65)
+    other_filter_size: int = setting(0, "If above 0, the side of the irrelevant component's filters.", below=65)
+    other_pool: int = setting(0, "If above 0, the side of the irrelevant component's pools.", below=65)
     sweeps: int = setting(1, "Mean-field sweeps.", least=1)
     sparsity_target: float = setting(0.05, "The hidden units' first, and wanted, activation.", positive=True, below=1)
     smoothing: float = setting(0.02, "The blur of the switch map, as a share of the sides.")
 
-    def energy(self, channels: int) -> Term:
-        return models.convolutional_pgbm(channels, self.filters, self.filter_size, self.pool, visible=Gaussian())
+    def energy(self, channels: int, binary: bool = False) -> Term:
+        sizes = (self.filter_size, self.other_filter_size or self.filter_size)
+        pools = (self.pool, self.other_pool or self.pool)
+        return models.convolutional_pgbm(channels, self.filters, sizes, pools, visible=input_unit(binary))
+
+    def random_params(self, key: jax.Array, examples: Examples) -> Params:
+        """Random filters, and biases that give the inputs their mean and the hidden units their wanted activation."""
+        params = self.energy(examples.maps.shape[-1], examples.binary).init(key)
+        for name in ("component0", "component1"):
+            params[name]["hidden_bias"] += math.log(self.sparsity_target)
+            if examples.binary:
+                params[name]["visible_bias"] += special.logit(examples.mean().clip(_RAREST, 1 - _RAREST))
+        return params
+
+
+def input_unit(binary: bool) -> Unit:
+    return Bernoulli() if binary else Gaussian()
 
 
 @dataclasses.dataclass(frozen=True)
 class RandomStart:
-    """Random filters, whose units start at their wanted activation."""
+    """The start that needs no classes."""
 
     least_classes = 1
 
     def fit(self, key: jax.Array, gate: Gate, examples: Examples, labels: np.ndarray, stages: Stages) -> Params:
-        params = gate.energy(examples.maps.shape[-1]).init(key)
-        for name in ("component0", "component1"):
-            params[name]["hidden_bias"] += math.log(gate.sparsity_target)
-        return params
+        return gate.random_params(key, examples)

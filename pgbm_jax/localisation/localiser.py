@@ -15,7 +15,7 @@ from pgbm_jax.data.images import ImageLike, as_image
 from pgbm_jax.energy.terms import Params
 from pgbm_jax.localisation.features import MAP_SIDE
 from pgbm_jax.localisation.objects import Found, found_in, likeliest_box
-from pgbm_jax.localisation.settings import GATES, LocaliserSettings, ObjectRecipe, Recipe
+from pgbm_jax.localisation.settings import GATES, LocaliserSettings, ObjectRecipe
 from pgbm_jax.networks import CPGDN, Projection
 from pgbm_jax.storage.workdir import Workdir, load_model
 from pgbm_jax.support import configs
@@ -23,14 +23,17 @@ from pgbm_jax.vision import boxes, preprocessing
 from pgbm_jax.vision.token_baselines import normalised_cut
 from pgbm_jax.vision.tokens import Backbone, open_backbone
 
-_LATER = ("gate", "resolution", "pixel_coupling", "colour_width")
+_LATER = (
+    *("gate", "resolution", "pixel_coupling", "colour_width", "active_pools", "binary"),
+    *("other_filter_size", "other_pool", "zero_mean", "hold_biases"),
+)
 
 
 @dataclasses.dataclass(frozen=True)
 class Localiser:
     """What `fit_localiser` returns. An image is a path, an array or a PIL image, and each gives the same result.
 
-    `params` has "projection", "gate" and, for cdbn features, "first".
+    `params` has "gate", "projection" unless the gate's inputs are binary, and "first" for cdbn features.
     """
 
     settings: LocaliserSettings
@@ -45,8 +48,12 @@ class Localiser:
     @functools.cached_property
     def network(self) -> CPGDN:
         """The Flax module, from a prepared image or from patch tokens to the switches."""
-        projection = Projection(**self.params["projection"], power=self.recipe.features.power)
-        gate = (self.recipe.gate.energy(projection.matrix.shape[1]), self.params["gate"])
+        if binary := "projection" not in self.params:
+            projection, channels = None, self.recipe.features.map_shape()[-1]
+        else:
+            projection = Projection(**self.params["projection"], power=self.recipe.features.power)
+            channels = projection.matrix.shape[1]
+        gate = (self.recipe.gate.energy(channels, binary), self.params["gate"])
         return CPGDN(self.recipe.features.below(self.params), projection, gate, self.recipe.gate.sweeps)
 
     @property
@@ -71,6 +78,10 @@ class Localiser:
         image = as_image(image)
         return self._box(image, self.recipe.features.read(image))
 
+    def boxes(self, images: Sequence[ImageLike]) -> Iterator[np.ndarray]:
+        """The `box` of each image, with progress, and from cached tokens where there are any."""
+        return (self._box(*seen) for seen in self._seen(images, "boxes"))
+
     def find(self, image: ImageLike) -> Found:
         """A mask at the upright image's own size, and a box, a mask and a score for each object in it."""
         image = as_image(image)
@@ -78,7 +89,7 @@ class Localiser:
 
     def find_all(self, images: Sequence[ImageLike]) -> Iterator[Found]:
         """What `find` gives for each image, with progress, and from cached tokens where there are any."""
-        return (self._found(*seen) for seen in self._seen(images))
+        return (self._found(*seen) for seen in self._seen(images, "objects"))
 
     def box_from_map(self, switch_map: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         """The box of a switch map, in the pixels of an image of this width and height."""
@@ -88,9 +99,9 @@ class Localiser:
         """Makes this the final model of a run."""
         workdir.save_model(self.params, self.metadata)
 
-    def _seen(self, images: Sequence[ImageLike]) -> Iterator[tuple[Image.Image, Any]]:
+    def _seen(self, images: Sequence[ImageLike], title: str) -> Iterator[tuple[Image.Image, Any]]:
         """Each image, and the features' view of it."""
-        return zip(map(as_image, images), self.recipe.features.read_all(images, "objects"), strict=True)
+        return zip(map(as_image, images), self.recipe.features.read_all(images, title), strict=True)
 
     def _box(self, image: Image.Image, view: Any) -> np.ndarray:
         return self.box_from_map(self._view_map(view), image.size)
@@ -150,7 +161,7 @@ class ObjectLocaliser(Localiser):
 
 def assembled(settings: LocaliserSettings, params: Params, backbone: Backbone | None) -> Localiser:
     """The localiser of the kind that the settings choose."""
-    return {Recipe: Localiser, ObjectRecipe: ObjectLocaliser}[GATES[settings.gate]](settings, params, backbone)
+    return (ObjectLocaliser if GATES[settings.gate] is ObjectRecipe else Localiser)(settings, params, backbone)
 
 
 def load_localiser(workdir: os.PathLike[str] | str, backbone: str | None = None) -> Localiser:

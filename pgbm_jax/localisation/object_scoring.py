@@ -33,7 +33,7 @@ class ObjectScorer:
 
     def find_all(self, paths: Sequence[Path]) -> Iterator[Found]:
         """As the localiser's, and scores the images that have annotations."""
-        for path, (image, view) in zip(paths, self._localiser._seen(paths), strict=True):
+        for path, (image, view) in zip(paths, self._localiser._seen(paths, "objects"), strict=True):
             found = self._localiser._found(image, view)
             if path in self._annotations:
                 centre = found_in(image.size, _ELLIPSE, _ELLIPSE)._replace(box=boxes.central_box(image.size))

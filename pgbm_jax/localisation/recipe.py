@@ -15,6 +15,7 @@ from pgbm_jax.data.images import read_image
 from pgbm_jax.learning import Stages
 from pgbm_jax.localisation.localiser import Localiser, ObjectLocaliser, assembled
 from pgbm_jax.localisation.object_gate import directions
+from pgbm_jax.localisation.plain import PlainGate
 from pgbm_jax.localisation.settings import LocaliserSettings
 from pgbm_jax.support import configs, limits
 from pgbm_jax.support.progress import Progress, warn
@@ -68,10 +69,13 @@ def _check(localiser: Localiser, classes: Classes) -> None:
         raise ValueError(f"filters needs two numbers, one for each component, not {settings.filters}.")
     if not settings.guidance_weight and not settings.generative_weight:
         raise ValueError("guidance_weight and generative_weight cannot both be 0.")
+    if isinstance(localiser.recipe.gate, PlainGate) and (settings.generative_weight or settings.start != "random"):
+        raise ValueError("gate=plain has no likelihood, so it needs generative_weight=0 and start=random.")
     if len(classes) < (least := localiser.recipe.start.least_classes):
         raise ValueError(f"start={settings.start} compares classes, so it needs {least} or more.")
     rows, columns, channels = localiser.recipe.features.map_shape()
-    limits.check_parameters(sum(settings.filters) * settings.filter_size**2 * min(channels, settings.channels))
+    side = max(settings.filter_size, localiser.recipe.gate.other_filter_size)
+    limits.check_parameters(sum(settings.filters) * side**2 * min(channels, settings.channels))
     batch = min(settings.batch_size, max(settings.examples, sum(map(len, classes.values()))))
     units = batch * rows * columns * sum(settings.filters)
     limits.check_unpacked("One batch of hidden units (--batch_size, --filters)", 4 * units)
@@ -89,7 +93,8 @@ def _trained(localiser: Localiser, classes: Classes, backgrounds: Sequence[Path]
     paths, labels = flattened(classes)
     keys = jax.random.split(jax.random.key(settings.seed), 3)
     params, examples = recipe.features.fit(keys[0], np.random.default_rng(settings.seed), paths, backgrounds, stages)
-    params["projection"], examples = recipe.projection.fit(examples, recipe.features.power)
+    if not examples.binary:
+        params["projection"], examples = recipe.projection.fit(examples, recipe.features.power)
     start = recipe.start.fit(keys[1], recipe.gate, examples, labels[examples.sources], stages)
     hints = recipe.features.first_hints(recipe.training.prior, examples, labels)
     # Each round starts afresh: a gate that has learned its hints by heart would only hand them on.

@@ -9,6 +9,7 @@ import numpy as np
 from pgbm_jax.data.caltech import Split, flattened
 from pgbm_jax.data.dataset import evenly_over_classes
 from pgbm_jax.data.images import read_image
+from pgbm_jax.localisation.controls import Control, tuned_controls
 from pgbm_jax.localisation.features import MAP_SIDE
 from pgbm_jax.localisation.localiser import Localiser
 from pgbm_jax.support.progress import Progress
@@ -16,8 +17,13 @@ from pgbm_jax.vision import boxes, moved, preprocessing
 
 
 def score_localiser(localiser: Localiser, split: Split, true_boxes: dict[Path, np.ndarray], moved_images: int) -> dict:
-    """Mean IoU and CorLoc on the test images that have a box, and under "moved" on some that are pasted on textures."""
+    """Mean IoU and CorLoc on the test images that have a box, and under "moved" on some that are pasted on textures.
+
+    The boxes of training images, if there are any, tune further baselines.
+    """
     paths, labels = flattened({name: [path for path in own if path in true_boxes] for name, own in split.test.items()})
+    names = np.array(list(split.test))[labels]
+    controls = tuned_controls(split.train, true_boxes)
     features = localiser.recipe.features
     baselines = features.baselines(split.train)
     rng = np.random.default_rng(localiser.settings.seed)
@@ -30,23 +36,31 @@ def score_localiser(localiser: Localiser, split: Split, true_boxes: dict[Path, n
 
     views = features.read_all(paths, "reading")
     unmoved = zip(map(read_image, paths), views, (true_boxes[path] for path in paths), strict=True)
-    results = _score(localiser, baselines, unmoved, labels)
+    results = _score(localiser, controls, baselines, unmoved, names)
     if len(rows := evenly_over_classes(rng, labels, moved_images)):
-        results["moved"] = _score(localiser, baselines, pasted(rows), labels[rows])
+        results["moved"] = _score(localiser, controls, baselines, pasted(rows), names[rows])
     return results
 
 
-def _score(localiser: Localiser, baselines: Mapping[str, Callable], seen: Iterable[tuple], labels: np.ndarray) -> dict:
+def _score(
+    localiser: Localiser,
+    controls: Mapping[str, Control],
+    baselines: Mapping[str, Callable],
+    seen: Iterable[tuple],
+    labels: np.ndarray,
+) -> dict:
     """`seen` gives each image, the features' view of it, and its true box."""
     found = collections.defaultdict(list)
     progress = Progress("scoring", len(labels), "image")
-    for image, view, box in seen:
+    for (image, view, box), label in zip(seen, labels, strict=True):
         found["size"].append(np.array(image.size))
         found["true"].append(box)
         found["model"].append(localiser._box(image, view))
         found["whole_image"].append(boxes.central_box(image.size, 1.0))
         found["central_box"].append(boxes.central_box(image.size))
         found["edge_energy"].append(boxes.edge_energy_box(image))
+        for name, control in controls.items():
+            found[name].append(boxes.in_pixels(control(image, label), image.size))
         for name, baseline in baselines.items():
             weights = preprocessing.resized(baseline(view), (MAP_SIDE, MAP_SIDE))
             found[name].append(boxes.in_pixels(boxes.blob_box(weights), image.size))

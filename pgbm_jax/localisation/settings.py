@@ -10,6 +10,7 @@ from pgbm_jax.localisation.features import Features, PrincipalComponents
 from pgbm_jax.localisation.gate import Gate, RandomStart
 from pgbm_jax.localisation.object_gate import ObjectGate
 from pgbm_jax.localisation.pixels import PixelSwitches
+from pgbm_jax.localisation.plain import PlainGate
 from pgbm_jax.localisation.selection import SelectedStart
 from pgbm_jax.localisation.token_features import TokenFeatures
 from pgbm_jax.localisation.training import Training
@@ -41,6 +42,14 @@ class Recipe(NamedTuple):
         return [PrincipalComponents, Gate, start, Training, box_rule, PixelSwitches]
 
 
+class PlainRecipe(Recipe):
+    """The same parts, with a plain network in the gate's place."""
+
+    @staticmethod
+    def kinds(settings: "LocaliserSettings") -> list[Any]:
+        return [PlainGate if kind is Gate else kind for kind in Recipe.kinds(settings)]
+
+
 class ObjectRecipe(NamedTuple):
     """The parts of a localiser for unrelated photographs."""
 
@@ -54,7 +63,7 @@ class ObjectRecipe(NamedTuple):
         return [ObjectGate, PixelSwitches]
 
 
-GATES: dict[str, Any] = {"convolutional": Recipe, "objects": ObjectRecipe}
+GATES: dict[str, Any] = {"convolutional": Recipe, "objects": ObjectRecipe, "plain": PlainRecipe}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -96,16 +105,19 @@ class LocaliserSettings(Front):
     box_threshold: float = same_as(PercentileRule, "box_threshold")
     box_tail: float = same_as(PercentileRule, "box_tail")
     box_scale: float = same_as(PercentileRule, "box_scale")
-    gate: str = setting("convolutional", "A gate for classes, or one for unrelated photographs.", choices=GATES)
+    gate: str = setting(
+        "convolutional", "A gate for classes, one for unrelated photographs, or a plain network.", choices=GATES
+    )
     others: tuple = rest_of(
-        lambda: [*FEATURES.values(), *STARTS.values(), *BOX_RULES.values(), ObjectGate, PixelSwitches]
+        lambda: [*FEATURES.values(), *STARTS.values(), *BOX_RULES.values(), Gate, Training, ObjectGate, PixelSwitches]
     )
 
     def parts(self) -> list[Any]:
         return [part_from(kind, self) for kind in (FEATURES[self.features], *GATES[self.gate].kinds(self))]
 
     def unused(self) -> set[str]:
-        return super().unused() | ({"start", "box_rule"} - set(GATES[self.gate]._fields))
+        unprojected = {"channels", "whitening"} if getattr(self.parts()[0], "binary", False) else set()
+        return super().unused() | unprojected | ({"start", "box_rule"} - set(GATES[self.gate]._fields))
 
     def recipe(self, backbone: Backbone | None) -> Any:
         """The parts. Those of `backbones.CATALOGUE` serve as features through their opened `backbone`."""

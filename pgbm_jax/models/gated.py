@@ -5,6 +5,7 @@ Component 0 is the task-relevant one. Its parameters are under "component0", sha
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from pgbm_jax.energy import Block, Gaussian, Switch, Term, Unit, View, bias, compose, conv, dense, gate, pairwise
@@ -108,7 +109,13 @@ def coupled_pgbm(
 
 
 def convolutional_pgbm(
-    channels: int, filters: Sequence[int], size: int, pool: int = 1, *, visible: Unit = _BINARY, dtype: str = "float32"
+    channels: int,
+    filters: Sequence[int],
+    size: int | Sequence[int],
+    pool: int | Sequence[int] = 1,
+    *,
+    visible: Unit = _BINARY,
+    dtype: str = "float32",
 ) -> Term:
     """A PGBM on maps [height, width, channels], with one switch for all channels of a position.
 
@@ -117,8 +124,8 @@ def convolutional_pgbm(
     Args:
         channels: Those of "v". The switches "z" have values of shape [height, width, components].
         filters: How many each component has. One with 0 keeps only its biases.
-        size: The filters' side.
-        pool: The side of the pools, in each of which at most one unit of a filter is on. At 1 there are none.
+        size: The filters' side, for all components or for each.
+        pool: The side of the pools, likewise. In a pool at most one unit of a filter is on. At 1 there are none.
         visible: The kind of the input units.
         dtype: Of the products, as for `dense`.
 
@@ -134,8 +141,11 @@ def convolutional_pgbm(
     """
     v = Block("v", visible, (None, None, channels))
     z = Block("z", Switch(len(filters)), (None, None))
-    groups = [Block(f"h{r}", _detectors(pool), (None, None, n)) if n else None for r, n in enumerate(filters)]
-    components = _components(v, z, groups, lambda seen, h: conv(seen, h, size, dtype=dtype))
+    if {np.shape(size), np.shape(pool)} - {(), (len(filters),)}:
+        raise ValueError(f"size and pool each need one number, or {len(filters)}, not {size} and {pool}.")
+    sizes, pools = (np.broadcast_to(given, len(filters)).tolist() for given in (size, pool))
+    groups = [Block(f"h{r}", _detectors(pools[r]), (None, None, n)) if n else None for r, n in enumerate(filters)]
+    components = _components(v, z, groups, lambda seen, h: conv(seen, h, sizes[groups.index(h)], dtype=dtype))
     return compose(**components, switch_bias=bias(z))
 
 

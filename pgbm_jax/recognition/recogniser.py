@@ -73,9 +73,11 @@ class Recogniser:
         key = digests.cache_key(*self._before_svm())
         if not isinstance(crop := self.crop, Localiser):
             return array_cache.cached(cache, key, paths, lambda _, image: self.features(image), "features")
-        # Boxes are cached apart from the features, so that encoders share them.
-        box_key = digests.cache_key(crop.params, crop.metadata)
-        found = array_cache.cached(cache, box_key, paths, lambda _, image: crop.box(image), "boxes")
+        if crop.backbone:  # Its tokens are cached, and are nearly all of its work.
+            found = crop.boxes(paths)
+        else:  # Boxes are cached apart from the features, so that encoders share them.
+            box_key = digests.cache_key(crop.params, crop.metadata)
+            found = array_cache.cached(cache, box_key, paths, lambda _, image: crop.box(image), "boxes")
         box = dict(zip(paths, found, strict=True))
         return array_cache.cached(cache, key, paths, lambda at, image: self._features_in(image, box[at]), "features")
 

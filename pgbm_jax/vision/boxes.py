@@ -59,9 +59,14 @@ def percentile_box(weights: np.ndarray, tail: float = 0.05, scale: float = 1.0) 
     for axis in (0, 1):
         totals = np.concatenate([[0], np.cumsum(weights.sum(axis, float) + 1e-12)])
         edges.append(np.interp([tail, 1 - tail], totals / totals[-1], np.linspace(0, 1, len(totals))))
-    start, end = np.array(edges).T
+    return stretched(np.array(edges).T.ravel(), scale)
+
+
+def stretched(box: np.ndarray, scale: float | np.ndarray) -> np.ndarray:
+    """Boxes [..., 4] in shares of the sides, stretched about their centres as far as the image allows."""
+    start, end = box[..., :2], box[..., 2:]
     margin = (scale - 1) * (end - start) / 2
-    return np.concatenate([start - margin, end + margin]).clip(0, 1)
+    return np.concatenate([start - margin, end + margin], -1).clip(0, 1)
 
 
 def blob_box(weights: np.ndarray) -> np.ndarray:
@@ -87,8 +92,12 @@ def central_box(size: tuple[int, int], share: float = 0.9) -> np.ndarray:
 def edge_energy_box(image: ImageLike) -> np.ndarray:
     """The box that holds most of the gradient of a path, an array or a PIL image, in pixels."""
     image = as_image(image)
-    energy = ndimage.gaussian_gradient_magnitude(preprocessing.grey(image, _EDGE_SIDE), 1)
-    return in_pixels(percentile_box(energy**2, _EDGE_TAIL), image.size)
+    return in_pixels(percentile_box(edge_strength(image) ** 2, _EDGE_TAIL), image.size)
+
+
+def edge_strength(image: ImageLike) -> np.ndarray:
+    """The length of the gradient, on a small grey copy."""
+    return ndimage.gaussian_gradient_magnitude(preprocessing.grey(image, _EDGE_SIDE), 1)
 
 
 def widened(box: np.ndarray, least: int, size: tuple[int, int]) -> tuple[int, int, int, int]:

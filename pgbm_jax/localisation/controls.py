@@ -1,0 +1,83 @@
+"""Boxes that need no learning, each tuned on the true boxes of training images."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage, optimize
+
+from pgbm_jax.data.caltech import Classes, flattened
+from pgbm_jax.data.dataset import evenly_over_classes
+from pgbm_jax.data.images import image_size, read_image
+from pgbm_jax.localisation.features import MAP_SIDE
+from pgbm_jax.vision import boxes, preprocessing
+
+Control = Callable[[Image.Image, str], np.ndarray]
+"""From an image and the name of its class to a box, in shares of the sides."""
+
+_SHARES = np.linspace(0.3, 1, 36)
+_IMAGES_FOR_EDGES = 505
+_POWERS, _BLURS, _THRESHOLDS = (1, 2), (0, 0.04), (0, 0.15, 0.3, 0.5)
+_TAILS, _SCALES = (0.01, 0.03, 0.06, 0.15), (0.8, 0.9, 1, 1.1, 1.2, 1.35, 1.5, 1.8)
+
+
+def tuned_controls(train: Classes, true_boxes: Mapping[Path, np.ndarray]) -> dict[str, Control]:
+    """The controls by name. There are none if no training image has a box."""
+    boxed = {name: own for name, files in train.items() if (own := [path for path in files if path in true_boxes])}
+    if not boxed:
+        return {}
+    paths, labels = flattened(boxed)
+    true = np.array([true_boxes[path] / np.tile(image_size(path), 2) for path in paths])
+    central = boxes.stretched(np.array([0, 0, 1, 1]), _SHARES[:, None])
+    by_iou, by_corloc = central[np.argmax([boxes.score_boxes(box, true, labels) for box in central], 0)]
+    fixed = {name: _best_fixed_box(true[labels == at]) for at, name in enumerate(boxed)}
+    rows = evenly_over_classes(np.random.default_rng(0), labels, _IMAGES_FOR_EDGES)
+    rule = _best_edge_rule([_edges(read_image(paths[row])) for row in rows], true[rows], labels[rows])
+    return {
+        "central_by_iou": lambda image, name: by_iou,
+        "central_by_corloc": lambda image, name: by_corloc,
+        "tuned_edges": lambda image, name: rule.apply(_edges(image)),
+        "fixed_for_class": lambda image, name: fixed.get(name, by_iou),
+    }
+
+
+def _best_fixed_box(true: np.ndarray) -> np.ndarray:
+    return optimize.minimize(lambda box: -boxes.iou(box, true).mean(), np.median(true, 0), method="Nelder-Mead").x
+
+
+@dataclasses.dataclass(frozen=True)
+class _EdgeRule:
+    """The gate's percentile rule, with all of its settings, on a power of the gradient."""
+
+    power: float
+    blur: float
+    threshold: float
+    tail: float = 0.0
+    scale: float = 1.0
+
+    def weights(self, edges: np.ndarray) -> np.ndarray:
+        energy = ndimage.gaussian_filter(edges**self.power, self.blur * MAP_SIDE)
+        return (energy - self.threshold * energy.max()).clip(0)
+
+    def apply(self, edges: np.ndarray) -> np.ndarray:
+        return boxes.percentile_box(self.weights(edges), self.tail, self.scale)
+
+
+def _edges(image: Image.Image) -> np.ndarray:
+    return preprocessing.resized(boxes.edge_strength(image), (MAP_SIDE, MAP_SIDE))
+
+
+def _best_edge_rule(edges: Sequence[np.ndarray], true: np.ndarray, labels: np.ndarray) -> _EdgeRule:
+    scores = {}
+    for weighing in itertools.product(_POWERS, _BLURS, _THRESHOLDS):
+        weights = list(map(_EdgeRule(*weighing).weights, edges))
+        for tail in _TAILS:
+            found = np.array([boxes.percentile_box(one, tail) for one in weights])
+            for scale in _SCALES:
+                scores[_EdgeRule(*weighing, tail, scale)] = boxes.score_boxes(
+                    boxes.stretched(found, scale), true, labels
+                )
+    return max(scores, key=scores.__getitem__)
