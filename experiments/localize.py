@@ -49,7 +49,7 @@ class Config:
     preset: str = setting(
         "auto",
         "Whose tuned settings to use: by default by the features and the number of classes.",
-        choices=("auto", "few-classes", "many-classes", "dinov2", "objects", "paper"),
+        choices=("auto", "few-classes", "many-classes", "dinov2", "objects", "paper", "paper-many-classes"),
     )
     localiser: LocaliserSettings = group(LocaliserSettings())
     launch: _cli.Launch = group(_cli.Launch())
@@ -59,7 +59,8 @@ def configure(**given: Any) -> Config:
     """The config of a command line, from its flags as keywords: the preset's settings, and those given over them."""
     config = _cli.configured(Config(), given)
     preset = _suited_preset(config, given) if config.preset == "auto" else config.preset
-    values = _cli.read_presets(Config(), "localize", preset) | _photographs.defaults_for(config.images, config.classes)
+    names = [preset, *["paper-many-classes"] * (preset == "paper" and _has_many_classes(config))]
+    values = _cli.read_presets(Config(), "localize", *names) | _photographs.defaults_for(config.images, config.classes)
     config = configs.updated(config, {**values, **given, "preset": preset})
     config.localiser.warn_of_unused(given)
     if "moved_images" in given and not config.annotations:
@@ -79,6 +80,13 @@ def _suited_preset(config: Config, given: Mapping[str, Any]) -> str:
     if source:
         return "objects" if classes == 1 and not for_objects.unused() & given.keys() else "dinov2"
     return "few-classes" if classes <= _FEW_CLASSES else "many-classes"
+
+
+def _has_many_classes(config: Config) -> bool:
+    """A report configures runs whose folders are gone."""
+    if config.classes or not (config.images and Path(config.images).expanduser().is_dir()):
+        return len(config.classes) > _FEW_CLASSES
+    return len(_photographs.read(config.images, ()).classes) > _FEW_CLASSES
 
 
 def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:

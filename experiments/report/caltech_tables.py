@@ -29,6 +29,7 @@ def localisation(runs: list[Run], hardware: Hardware, brief: bool) -> tuple[str,
             or ("All classes", "One folder")[": 1 classes" in run.results["data_source"]]
         )
         title = f"{classes}: {run.settings['features']}, preset {run.settings['preset']}"
+        title += ", plain network" * _is_plain(run)
         scores = _boxes(run) if "mean_iou" in run.results else f"{escaped(run.name)} was not scored.\n"
         scores = object_tables.table(run.results["objects"]) if "objects" in run.results else scores
         text += f"\n### {escaped(title)}\n\n{scores}\n{commands.listing([run], hardware)}"
@@ -66,10 +67,14 @@ def recognition(runs: list[Run], hardware: Hardware, brief: bool) -> tuple[str, 
     return text, charts
 
 
+def _is_plain(run: Run) -> bool:
+    return run.settings["gate"] == "plain"
+
+
 def _boxes(run: Run) -> str:
     results = run.results
     moved = results.get("moved")
-    rows = [["**The gate**", *_scores(results, moved)]]
+    rows = [["**The plain network**" if _is_plain(run) else "**The gate**", *_scores(results, moved)]]
     for name, scores in results["baselines"].items():
         rows.append([escaped(name.replace("_", " ")), *_scores(scores, moved and moved["baselines"][name])])
     counts = f"{results['images']:,} images" + (f", and {moved['images']:,} moved" if moved else "")

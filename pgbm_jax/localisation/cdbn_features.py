@@ -29,6 +29,8 @@ _IMAGES_CROPPED = 300
 _CROPS_AT_ONCE = 20
 _FIRST_WEIGHT_SCALE = 5.0
 _ZOOMS = (1.0, 1.5)
+_ZOOMS_TO_PICK_FROM = (1.0, 1.22, 1.5)
+_CLAIMED = 0.75
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,6 +46,7 @@ class CdbnFeatures(Features):
     pretrain_epochs: int = setting(10, "Passes of the first layer over 2,000 crops, and of each class's own layer.")
     active_pools: float = setting(0.144, "The first layer's wanted activation, for each pool.", positive=True, below=1)
     binary: bool = setting(False, "For cdbn: the gate has binary inputs, which are the pooled maps as they are.")
+    pick_zoom: bool = setting(False, "For cdbn: take the zoom at which the gate claims the most cells, not their mean.")
     examples: int = same_as(Training, "examples")
     collages: bool = setting(True, "For cdbn: lay each example on clutter, at a random place and size.")
     continued_share: float = setting(0.6, "The share of collages whose clutter is the image's margins.", below=1.001)
@@ -77,7 +80,10 @@ class CdbnFeatures(Features):
         return params, Examples(np.stack(maps), np.stack(masks), np.array(sources), placements, cell_share, self.binary)
 
     def switch_map(self, network: CPGDN, view: Image.Image) -> np.ndarray:
-        return np.mean([self._map_at(network, view, round(zoom * self.side)) for zoom in _ZOOMS], 0)
+        zooms = _ZOOMS_TO_PICK_FROM if self.pick_zoom else _ZOOMS
+        maps = np.stack([self._map_at(network, view, round(zoom * self.side)) for zoom in zooms])
+        claimed = (maps - _CLAIMED).clip(0).sum((1, 2)) * np.square(zooms)
+        return maps[claimed.argmax()] if self.pick_zoom else maps.mean(0)
 
     def _energy(self) -> Term:
         sizes = (self.pretrain_filters, self.pretrain_filter_size, self.pretrain_pool)

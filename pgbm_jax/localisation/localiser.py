@@ -25,7 +25,7 @@ from pgbm_jax.vision.tokens import Backbone, open_backbone
 
 _LATER = (
     *("gate", "resolution", "pixel_coupling", "colour_width", "active_pools", "binary"),
-    *("other_filter_size", "other_pool", "zero_mean", "hold_biases"),
+    *("other_filter_size", "other_pool", "zero_mean", "hold_biases", "recentre", "pick_zoom"),
 )
 
 

@@ -17,10 +17,11 @@ from pgbm_jax.energy.terms import Params
 from pgbm_jax.evaluation import rank_features
 from pgbm_jax.inference import map_rows
 from pgbm_jax.localisation.cdbn_features import CdbnFeatures
+from pgbm_jax.localisation.constraints import Constraints
 from pgbm_jax.localisation.features import Examples
 from pgbm_jax.localisation.gate import Gate, input_unit
-from pgbm_jax.localisation.training import Training, constrained, contrastive
-from pgbm_jax.support.configs import same_as, setting
+from pgbm_jax.localisation.training import Training, contrastive
+from pgbm_jax.support.configs import group, same_as, setting
 
 _CANDIDATES_PER_FILTER = 6
 _EXAMPLES_PER_CLASS = 30
@@ -39,8 +40,7 @@ class SelectedStart:
     pretrain_epochs: int = same_as(CdbnFeatures, "pretrain_epochs")
     learning_rate: float = same_as(Training, "learning_rate")
     weight_decay: float = same_as(Training, "weight_decay")
-    zero_mean: float = same_as(Training, "zero_mean")
-    hold_biases: bool = same_as(Training, "hold_biases")
+    constraints: Constraints = group(Constraints())
 
     def fit(self, key: Array, gate: Gate, examples: Examples, labels: np.ndarray, stages: learning.Stages) -> Params:
         def layer(filters: int) -> Term:
@@ -56,7 +56,7 @@ class SelectedStart:
         start = jax.vmap(model.init)(jax.random.split(key, classes))
         start["hidden_bias"] += math.log(gate.sparsity_target)
         start["visible_bias"] += fresh["component0"]["visible_bias"]
-        constraints = map(_for_each_class, constrained(model, self.zero_mean, self.hold_biases))
+        constraints = map(_for_each_class, self.constraints.on(model))
         decay = learning.weight_decay(model, self.weight_decay)
         trained = learning.train(
             key,

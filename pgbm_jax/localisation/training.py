@@ -6,17 +6,17 @@ from collections.abc import Iterable
 
 import jax
 import numpy as np
-import optax
 from jax import Array
 
 from pgbm_jax import learning
 from pgbm_jax.energy import Evidence, Term
-from pgbm_jax.energy.terms import Bias, Params
+from pgbm_jax.energy.terms import Params
 from pgbm_jax.learning import Monitor
 from pgbm_jax.learning.optimisers import cosine_adam
+from pgbm_jax.localisation.constraints import Constraints, hidden_blocks
 from pgbm_jax.localisation.features import Examples
 from pgbm_jax.localisation.gate import Gate
-from pgbm_jax.support.configs import setting
+from pgbm_jax.support.configs import group, setting
 from pgbm_jax.vision.hints import centre_and_border, from_switch_map, on_collage
 
 
@@ -31,8 +31,7 @@ class Training:
     weight_decay: float = setting(1e-4, "Decay of the weights.")
     generative_weight: float = setting(0.0, "The weight of the contrastive loss.")
     guidance_weight: float = setting(1.0, "The weight of the loss on hinted switches. At 0 there are no hints.")
-    zero_mean: float = setting(0.0, "The share of each gate filter's mean that an update takes away.", below=1.001)
-    hold_biases: bool = setting(False, "Keep the biases of the gate's inputs and switches as they start.")
+    constraints: Constraints = group(Constraints())
     rounds: int = setting(3, "Rounds of training. Later ones take their hints from the one before.", least=1)
     centre: float = setting(0.5, "The first hint: an ellipse with this share of each side is object.", positive=True)
     border: float = setting(0.95, "The first hint: what lies outside this share of each side is clutter.")
@@ -61,8 +60,7 @@ class Training:
         )
         data = self._evidence(examples, hints)
         steps = self.epochs * math.ceil(len(data.values["v"]) / self.batch_size)
-        constraints = constrained(model, self.zero_mean, self.hold_biases)
-        adam = cosine_adam(model, self.learning_rate, self.weight_decay, steps, *constraints)
+        adam = cosine_adam(model, self.learning_rate, self.weight_decay, steps, *self.constraints.on(model))
         return learning.train(
             key, objective, adam, start, data, epochs=self.epochs, batch_size=self.batch_size, monitor=monitor
         )
@@ -82,15 +80,5 @@ class Training:
 def contrastive(model: Term, inference: learning.Inference, gate: Gate, examples: Examples) -> learning.Objective:
     """CD-1 with the gate's sparsity. Binary inputs take their mean, since the data are probabilities too."""
     negative = learning.ContrastiveDivergence(mean_of=("v",) if examples.binary else ())
-    return learning.Contrastive(model, inference, negative, learning.Sparsity(_hidden(model), gate.sparsity_target))
-
-
-def constrained(model: Term, zero_mean: float, hold_biases: bool) -> list[optax.GradientTransformation]:
-    """What follows the optimiser. Without these, a binary gate only tells busy places from flat ones."""
-    steps = [learning.zero_mean_filters(model, "v", name, zero_mean) for name in _hidden(model) if zero_mean]
-    held = model.map_leaves(lambda leaf: isinstance(leaf, Bias) and leaf.view.block.name in ("v", "z"))
-    return steps + [optax.masked(optax.set_to_zero(), held)] * hold_biases
-
-
-def _hidden(model: Term) -> tuple[str, ...]:
-    return tuple(sorted({block.name for block in model.blocks} - {"v", "z"}))
+    sparsity = learning.Sparsity(hidden_blocks(model), gate.sparsity_target)
+    return learning.Contrastive(model, inference, negative, sparsity)
