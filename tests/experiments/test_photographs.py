@@ -43,7 +43,9 @@ def localised(photographs, tmp_path_factory):
 
 def test_boxes_beat_the_central_one_and_follow_a_moved_object(localised):
     results = commands.results(localised)
-    assert results["images"] == 12 and results["baselines"].keys() == {"whole_image", "central_box", "edge_energy"}
+    tuned = {"central_by_iou", "central_by_corloc", "tuned_edges", "fixed_for_class"}
+    assert results["images"] == 12
+    assert results["baselines"].keys() == {"whole_image", "central_box", "edge_energy", *tuned}
     assert results["mean_iou"] > results["baselines"]["central_box"]["mean_iou"] + 0.15
     assert min(results["moved"]["centre_correlation"]) > 0.7
     assert len(list((localised / "figures").iterdir())) == 5
@@ -97,6 +99,26 @@ def test_the_papers_method_runs_and_a_small_class_is_used_whole(photographs, tmp
     assert "Faces has only 12 images" in results["data_notes"][0] and "mean_iou" not in results
     assert (tmp_path / "checkpoints/classes/1").exists()
     assert np.isfinite(load_localiser(tmp_path).switch_map(Image.new("L", (9, 9)))).all()
+    assert (tmp_path / "figures/gate_filters.png").exists()
+
+
+def test_the_papers_preset_has_no_hints_and_selects_filters_for_many_classes(photographs, tmp_path):
+    for name in "abcdef":
+        shutil.copytree(photographs / "images/rings", tmp_path / name)
+    many, one = (localize.configure(images=str(tmp_path), preset="paper", classes=c).localiser for c in ((), ("a",)))
+    assert (many.start, one.start) == ("selection", "random")
+    for settings in (many, one):
+        assert settings.generative_weight and settings.sweeps > 1
+        assert not settings.guidance_weight and not settings.collages
+
+
+def test_a_plain_network_learns_from_the_same_hints_and_is_named_in_the_report(photographs, tmp_path):
+    results = run_localize(photographs, tmp_path / "plain", gate="plain", rounds=1, moved_images=0)
+    assert results["mean_iou"] > results["baselines"]["central_box"]["mean_iou"] + 0.1
+    assert load_localiser(tmp_path / "plain").params["gate"].keys() == {"hidden", "output"}
+    assert "**The plain network**" in report.run(report.Config(), tmp_path)
+    with pytest.raises(ValueError, match="no likelihood"):
+        run_localize(photographs, tmp_path / "refused", gate="plain", preset="paper")
 
 
 def test_a_truncated_image_is_named_before_any_training(photographs, tmp_path):
@@ -115,6 +137,10 @@ def test_dinov2_serves_both_commands_and_its_backbone_may_move(photographs, tiny
     assert {"ddt", "normalised_cut"} <= results["moved"]["baselines"].keys()
     assert run_recognize(photographs, tmp_path / "names", encoder="dinov2", **shared)["accuracy"] > 50
     assert len(list((tmp_path / "cache/tokens").iterdir())) == 24
+    crop, paths = load_localiser(tmp_path / "boxes"), sorted((photographs / "images/rings").glob("image*"))[:3]
+    assert_array_equal(list(crop.boxes(paths)), [crop.box(path) for path in paths])
+    run_recognize(photographs, tmp_path / "cropped", crop=str(tmp_path / "boxes"), splits=1)
+    assert len(list((tmp_path / "cropped/cache/tokens").iterdir())) == 24
     moved = backbone.rename(tmp_path / "elsewhere")
     with pytest.raises(OSError, match="--backbone"):
         load_localiser(tmp_path / "boxes")
@@ -181,12 +207,10 @@ def test_the_models_of_format_1_open():
     )
 
 
-def test_a_short_run_finds_faces_better_than_the_central_box(data_dir, tmp_path):
+@pytest.mark.parametrize("flags", [{"examples": 450, "rounds": 1, "pretrain_epochs": 3}, {"preset": "paper"}])
+def test_a_short_run_finds_faces_better_than_the_central_box(data_dir, tmp_path, flags):
     if not (root := data_dir / "caltech101").is_dir():
         pytest.skip("Caltech-101 is not there")
     paths = {"images": str(root / "101_ObjectCategories"), "annotations": str(root / "Annotations")}
-    results = localize.run(
-        localize.configure(**paths, classes=("Faces",), examples=450, rounds=1, pretrain_epochs=3, moved_images=20),
-        tmp_path,
-    )
+    results = localize.run(localize.configure(**paths, classes=("Faces",), moved_images=20, **flags), tmp_path)
     assert results["mean_iou"] > results["baselines"]["central_box"]["mean_iou"] + 0.1
