@@ -214,6 +214,7 @@ def _draw(localiser: Localiser, split: caltech.Split, true_boxes: Mapping[Path, 
     shown = paths[:: max(1, len(paths) // _EXAMPLES_SHOWN)][:_EXAMPLES_SHOWN]
     drawn = {
         "switches": figures.switch_maps(localiser, shown, true_boxes),
+        "bare_switches": figures.bare_switch_maps(localiser, shown),
         "objects": figures.objects(localiser, shown),
         "learning_curves": plots.learning_curves(folder.history),
     }

@@ -1,5 +1,6 @@
 """The parts of the report on localisation and recognition."""
 
+import collections
 from typing import Any
 
 import numpy as np
@@ -18,21 +19,20 @@ _PLACING = (*_BLANKS, "images", "classes")
 
 
 def localisation(runs: list[Run], hardware: Hardware, brief: bool) -> tuple[str, dict[str, Figure]]:
-    """A table for each scored run, with its baselines. With one command each, they are brief as they are."""
+    """A table for each set of scored images, with its models and baselines. Each run has its own command."""
     text = (
         "Mean IoU and CorLoc (percent of boxes with IoU above 0.5), averaged per class over images not trained on.\n"
-        "Moved images are pasted at a random place on a textured canvas half as large again.\n"
+        "Moved images are pasted at a random place on a textured canvas half as large again. The best central boxes,\n"
+        "the tuned edges and the fixed box for a class are fitted to the true boxes of training images.\n"
     )
+    tables = collections.defaultdict(list)
     for run in runs:
-        classes = (
-            ", ".join(run.settings["classes"])
-            or ("All classes", "One folder")[": 1 classes" in run.results["data_source"]]
-        )
-        title = f"{classes}: {run.settings['features']}, preset {run.settings['preset']}"
-        title += ", plain network" * _is_plain(run)
-        scores = _boxes(run) if "mean_iou" in run.results else f"{escaped(run.name)} was not scored.\n"
-        scores = object_tables.table(run.results["objects"]) if "objects" in run.results else scores
-        text += f"\n### {escaped(title)}\n\n{scores}\n{commands.listing([run], hardware)}"
+        tables[_title(run), _scored_images(run)].append(run)
+    for (title, _), own in sorted(tables.items()):
+        results = own[0].results
+        scores = _boxes(own) if "mean_iou" in results else f"{escaped(own[0].name)} was not scored.\n"
+        scores = object_tables.table(results["objects"]) if "objects" in results else scores
+        text += f"\n### {escaped(title)}\n\n{scores}\n{commands.listing(own, hardware)}"
     return f"{text}\n### Published boxes\n\n{_published.LOCALISATION}", {}
 
 
@@ -67,19 +67,36 @@ def recognition(runs: list[Run], hardware: Hardware, brief: bool) -> tuple[str, 
     return text, charts
 
 
-def _is_plain(run: Run) -> bool:
-    return run.settings["gate"] == "plain"
+def _title(run: Run) -> str:
+    unnamed = "One folder" if ": 1 classes" in run.results["data_source"] else "All classes"
+    title = ", ".join(run.settings["classes"]) or unnamed
+    title += f", seed {run.results['seed']}" if run.results["seed"] else ""
+    return (
+        title if "mean_iou" in run.results else f"{title}: {run.settings['features']}, preset {run.settings['preset']}"
+    )
 
 
-def _boxes(run: Run) -> str:
-    results = run.results
-    moved = results.get("moved")
-    rows = [["**The plain network**" if _is_plain(run) else "**The gate**", *_scores(results, moved)]]
-    for name, scores in results["baselines"].items():
-        rows.append([escaped(name.replace("_", " ")), *_scores(scores, moved and moved["baselines"][name])])
-    counts = f"{results['images']:,} images" + (f", and {moved['images']:,} moved" if moved else "")
+def _scored_images(run: Run) -> str:
+    """Runs that were scored on the same images and boxes have the same scores for the whole image."""
+    if "mean_iou" not in run.results:
+        return run.name
+    parts = filter(None, (run.results, run.results.get("moved")))
+    return str([run.settings["images"], *((part["images"], part["baselines"]["whole_image"]) for part in parts)])
+
+
+def _boxes(runs: list[Run]) -> str:
+    """The models are in the order of their commands. A baseline that several runs agree on stands once."""
+    models, baselines = [], []
+    for run in runs:
+        moved = run.results.get("moved")
+        kind = "A plain network" if run.settings["gate"] == "plain" else "The gate"
+        details = escaped(f"{run.settings['features']}, {run.settings['preset']}")
+        models.append((f"**{kind}**, {details}", *_scores(run.results, moved)))
+        for name, scores in run.results["baselines"].items():
+            baselines.append((escaped(name.replace("_", " ")), *_scores(scores, moved and moved["baselines"][name])))
+    counts = f"{runs[0].results['images']:,} images" + (f", and {moved['images']:,} moved" if moved else "")
     header = ["Box", "Mean IoU", "CorLoc", "Moved: mean IoU", "Moved: correlation of centres, x and y"]
-    return f"{escaped(run.name)}, on {counts}.\n\n{markdown(header, rows)}"
+    return f"On {counts}.\n\n{markdown(header, [*models, *dict.fromkeys(baselines)])}"
 
 
 def _scores(scores: dict[str, Any], moved: dict[str, Any] | None) -> list[str]:

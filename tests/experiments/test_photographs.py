@@ -48,7 +48,7 @@ def test_boxes_beat_the_central_one_and_follow_a_moved_object(localised):
     assert results["baselines"].keys() == {"whole_image", "central_box", "edge_energy", *tuned}
     assert results["mean_iou"] > results["baselines"]["central_box"]["mean_iou"] + 0.15
     assert min(results["moved"]["centre_correlation"]) > 0.7
-    assert len(list((localised / "figures").iterdir())) == 5
+    assert len(list((localised / "figures").iterdir())) == 6
     assert sorted(path.name for path in (localised / "checkpoints").iterdir()) == ["first", "gate-1", "gate-2"]
 
 
@@ -116,7 +116,7 @@ def test_a_plain_network_learns_from_the_same_hints_and_is_named_in_the_report(p
     results = run_localize(photographs, tmp_path / "plain", gate="plain", rounds=1, moved_images=0)
     assert results["mean_iou"] > results["baselines"]["central_box"]["mean_iou"] + 0.1
     assert load_localiser(tmp_path / "plain").params["gate"].keys() == {"hidden", "output"}
-    assert "**The plain network**" in report.run(report.Config(), tmp_path)
+    assert "| **A plain network**, cdbn, few-classes | " in report.run(report.Config(), tmp_path)
     with pytest.raises(ValueError, match="no likelihood"):
         run_localize(photographs, tmp_path / "refused", gate="plain", preset="paper")
 
