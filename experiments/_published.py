@@ -56,8 +56,8 @@ best models are autoregressive, and no Boltzmann machines.
 """
 
 LOCALISATION = f"""For all classes of Caltech-101, {_PAPER} give a mean IoU of 0.702
-and a CorLoc of 88.3. **These figures are not of the models above.** Theirs is trained on the likelihood, and both of
-our localisers on hints, unless `guidance_weight` is 0.
+and a CorLoc of 88.3. **Only rows above with a `paper` preset are of their model**, at our sizes and with our box rule.
+It is trained on the likelihood. The other presets for classes are trained on hints.
 """
 
 OBJECTS = f"""As Wang et al. (TokenCut, CVPR 2022) give them with their code, on the whole sets, from DINO's features.
@@ -66,7 +66,7 @@ OBJECTS = f"""As Wang et al. (TokenCut, CVPR 2022) give them with their code, on
 
 RECOGNITION = f"""Accuracy in percent on Caltech-101, as given by {_PAPER} in their paper and its slides.
 **These figures are not of the models above.** Our RBM encoders add several sizes, softened codes and whitening, and
-our crops come from a localiser that is trained on hints.
+only a localiser with a `paper` preset is their CPGDN.
 
 {markdown(["Method", "15 a class", "30 a class"], _ACCURACIES)}"""
 
