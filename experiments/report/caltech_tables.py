@@ -52,7 +52,8 @@ def recognition(runs: list[Run], hardware: Hardware, brief: bool) -> tuple[str, 
         scores = [_spread(accuracies), f"{accuracies[0]:.1f}", gain]
         rows.append([escaped(name), escaped(run.settings["crop"]), str(per_class), *scores, hardware.time(run)])
         if plain and run.results["crop"].endswith("localiser"):
-            charts["cropping"] = _changes(f"{run.settings['encoder']}, {per_class} a class", plain, run.results)
+            title = f"{run.settings['encoder']}, {per_class} a class, {run.results['crop']}"
+            charts["cropping"] = _changes(title, plain, run.results)
     header = ["Encoder", "Crop", "Images a class", "Accuracy", "First split", "Gain from the crop", "Time"]
     unstated = [(run, run.flags_besides(*run.flags_besides(*_PLACING))) for run in runs]
     data = "".join(f"{place}. {escaped(source)}\n" for place, (source, _) in enumerate(sources, 1))
