@@ -59,8 +59,9 @@ def configure(**given: Any) -> Config:
     """The config of a command line, from its flags as keywords: the preset's settings, and those given over them."""
     config = _cli.configured(Config(), given)
     preset = _suited_preset(config, given) if config.preset == "auto" else config.preset
-    names = [preset, *["paper-many-classes"] * (preset == "paper" and _has_many_classes(config))]
-    values = _cli.read_presets(Config(), "localize", *names) | _photographs.defaults_for(config.images, config.classes)
+    flagfile = "paper-many-classes" if preset == "paper" and _has_many_classes(config) else preset
+    values = _cli.read_presets(Config(), "localize", flagfile)
+    values |= _photographs.defaults_for(config.images, config.classes)
     config = configs.updated(config, {**values, **given, "preset": preset})
     config.localiser.warn_of_unused(given)
     if "moved_images" in given and not config.annotations:

@@ -82,8 +82,10 @@ class CdbnFeatures(Features):
     def switch_map(self, network: CPGDN, view: Image.Image) -> np.ndarray:
         zooms = _ZOOMS_TO_PICK_FROM if self.pick_zoom else _ZOOMS
         maps = np.stack([self._map_at(network, view, round(zoom * self.side)) for zoom in zooms])
+        if not self.pick_zoom:
+            return maps.mean(0)
         claimed = (maps - _CLAIMED).clip(0).sum((1, 2)) * np.square(zooms)
-        return maps[claimed.argmax()] if self.pick_zoom else maps.mean(0)
+        return maps[claimed.argmax()]
 
     def _energy(self) -> Term:
         sizes = (self.pretrain_filters, self.pretrain_filter_size, self.pretrain_pool)

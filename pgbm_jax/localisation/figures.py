@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from pgbm_jax.data.images import as_image
+from pgbm_jax.data.images import as_image, image_size
 from pgbm_jax.evaluation import plots
 from pgbm_jax.localisation.localiser import Localiser
 from pgbm_jax.vision.overlays import overlay
@@ -32,8 +32,8 @@ def bare_switch_maps(localiser: Localiser, paths: Sequence[Path]) -> Figure:
     """The switches of each image file, at its proportions and without the photograph."""
     pictures = []
     for path, switch_map in zip(paths, localiser.switch_maps(paths), strict=True):
-        image = as_image(path)
-        size = np.maximum(1, _PICTURE_SIDE * np.array(image.size) // max(image.size))
+        sides = np.array(image_size(path))
+        size = np.maximum(1, _PICTURE_SIDE * sides // sides.max())
         grey = Image.fromarray(np.uint8(255 * switch_map.clip(0, 1))).resize(tuple(size))
         pictures.append((Path(path).parent.name, np.asarray(grey.convert("RGB"))))
     return plots.gallery(pictures, "Switch maps: white is relevant, black irrelevant and grey undecided")

@@ -38,10 +38,10 @@ class Gate:
     def random_params(self, key: jax.Array, examples: Examples) -> Params:
         """Random filters, and biases that give the inputs their mean and the hidden units their wanted activation."""
         params = self.energy(examples.maps.shape[-1], examples.binary).init(key)
+        visible_bias = special.logit(examples.mean().clip(_RAREST, 1 - _RAREST)) if examples.binary else 0
         for name in ("component0", "component1"):
             params[name]["hidden_bias"] += math.log(self.sparsity_target)
-            if examples.binary:
-                params[name]["visible_bias"] += special.logit(examples.mean().clip(_RAREST, 1 - _RAREST))
+            params[name]["visible_bias"] += visible_bias
         return params
 
 
