@@ -15,24 +15,33 @@ from pgbm_jax.evaluation import plots
 
 _CLASSES_SHOWN = 10
 _BLANKS = {"encoder": "ENCODER", "crop": "CROP", "train_per_class": "IMAGES"}
+_SCORE_NAMES = ("Mean IoU", "CorLoc", "Moved: mean IoU", "Moved: correlation of centres, x and y")
 _PLACING = (*_BLANKS, "images", "classes")
 
 
 def localisation(runs: list[Run], hardware: Hardware, brief: bool) -> tuple[str, dict[str, Figure]]:
-    """A table for each set of scored images, with its models and baselines. Each run has its own command."""
+    """A table for each set of scored images, with its models and baselines, and one for each model's seeds."""
     text = (
         "Mean IoU and CorLoc (percent of boxes with IoU above 0.5), averaged per class over images not trained on.\n"
         "Moved images are pasted at a random place on a textured canvas half as large again. The best central boxes,\n"
         "the tuned edges and the fixed box for a class are fitted to the true boxes of training images.\n"
     )
+    seeded = _differing_in_seed(runs)
+    summarised = [run for own in seeded for run in own[1:]] if brief else []
     tables = collections.defaultdict(list)
     for run in runs:
-        tables[_title(run), _scored_images(run)].append(run)
+        if run not in summarised:
+            tables[_title(run), _scored_images(run)].append(run)
     for (title, _), own in sorted(tables.items()):
         results = own[0].results
         scores = _boxes(own) if "mean_iou" in results else f"{escaped(own[0].name)} was not scored.\n"
         scores = object_tables.table(results["objects"]) if "objects" in results else scores
         text += f"\n### {escaped(title)}\n\n{scores}\n{commands.listing(own, hardware)}"
+    for own in seeded:
+        title = escaped(f"{_classes(own[0])}, over seeds: {own[0].settings['features']}, {own[0].settings['preset']}")
+        pattern = [(run, run.flags | {"seed": run.results["seed"]}) for run in own]
+        text += f"\n### {title}\n\n{_over_seeds(own, hardware)}"
+        text += f"\n{commands.patterns(pattern, {'seed': 'SEED'}, hardware)}" if brief else ""
     return f"{text}\n### Published boxes\n\n{_published.LOCALISATION}", {}
 
 
@@ -68,10 +77,35 @@ def recognition(runs: list[Run], hardware: Hardware, brief: bool) -> tuple[str, 
     return text, charts
 
 
-def _title(run: Run) -> str:
+def _differing_in_seed(runs: list[Run]) -> list[list[Run]]:
+    """The scored runs of each command that has several seeds, in order and one to a seed."""
+    by_command: dict[tuple[str, str], dict[int, Run]] = collections.defaultdict(dict)
+    for run in runs:
+        if "mean_iou" in run.results:
+            command = shell_words(run.flags_besides("seed")), run.results["data_source"]
+            by_command[command].setdefault(run.results["seed"], run)
+    return [[own[seed] for seed in sorted(own)] for _, own in sorted(by_command.items()) if len(own) > 1]
+
+
+def _over_seeds(runs: list[Run], hardware: Hardware) -> str:
+    """A seed decides the split too, so each has its own best baseline."""
+    scores = np.array([run.results["mean_iou"] for run in runs])
+    best = np.array([max(own["mean_iou"] for own in run.results["baselines"].values()) for run in runs])
+    rows = [
+        [str(run.results["seed"]), *_scores(run.results, run.results.get("moved")), f"{rival:.3f}", hardware.time(run)]
+        for run, rival in zip(runs, best, strict=True)
+    ]
+    rows.append(["Mean", _spread(scores, digits=3), "", "", "", _spread(best, digits=3), ""])
+    return markdown(["Seed", *_SCORE_NAMES, "Best baseline's IoU", "Time"], rows)
+
+
+def _classes(run: Run) -> str:
     unnamed = "One folder" if ": 1 classes" in run.results["data_source"] else "All classes"
-    title = ", ".join(run.settings["classes"]) or unnamed
-    title += f", seed {run.results['seed']}" if run.results["seed"] else ""
+    return ", ".join(run.settings["classes"]) or unnamed
+
+
+def _title(run: Run) -> str:
+    title = _classes(run) + (f", seed {run.results['seed']}" if run.results["seed"] else "")
     return (
         title if "mean_iou" in run.results else f"{title}: {run.settings['features']}, preset {run.settings['preset']}"
     )
@@ -96,8 +130,7 @@ def _boxes(runs: list[Run]) -> str:
         for name, scores in run.results["baselines"].items():
             baselines.append((escaped(name.replace("_", " ")), *_scores(scores, moved and moved["baselines"][name])))
     counts = f"{runs[0].results['images']:,} images" + (f", and {moved['images']:,} moved" if moved else "")
-    header = ["Box", "Mean IoU", "CorLoc", "Moved: mean IoU", "Moved: correlation of centres, x and y"]
-    return f"On {counts}.\n\n{markdown(header, [*models, *dict.fromkeys(baselines)])}"
+    return f"On {counts}.\n\n{markdown(['Box', *_SCORE_NAMES], [*models, *dict.fromkeys(baselines)])}"
 
 
 def _scores(scores: dict[str, Any], moved: dict[str, Any] | None) -> list[str]:
@@ -120,8 +153,8 @@ def _protocol(run: Run) -> tuple[Any, ...]:
     return _encoder(run), run.settings["train_per_class"], run.results["data_digest"]
 
 
-def _spread(values: np.ndarray, sign: str = "") -> str:
-    return f"{values.mean():{sign}.1f}" + (f" ± {values.std(ddof=1):.1f}" if len(values) > 1 else "")
+def _spread(values: np.ndarray, sign: str = "", digits: int = 1) -> str:
+    return f"{values.mean():{sign}.{digits}f}" + (f" ± {values.std(ddof=1):.{digits}f}" if len(values) > 1 else "")
 
 
 def _changes(title: str, plain: dict[str, Any], cropped: dict[str, Any]) -> Figure:

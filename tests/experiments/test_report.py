@@ -112,6 +112,23 @@ def test_only_seeds_of_the_same_data_and_settings_are_pooled(tmp_path):
     assert len(printed(text)) == 6 and "Published" not in text
 
 
+def test_a_localiser_is_summarised_over_its_seeds_beside_the_best_baseline_of_each(tmp_path):
+    runs = [(0, 0.7, 0.5, {}), (1, 0.5, 0.2, {}), (1, 0.9, 0.2, {}), (2, 0.1, 0.2, {"rounds": 2})]
+    for at, (seed, iou, edges, given) in enumerate(runs):
+        config = localize.configure(images="photos", classes=("cats",), preset="few-classes", seed=seed, **given)
+        baselines = {"whole_image": {"mean_iou": 0.3, "corloc": seed}, "tuned_edges": {"mean_iou": edges, "corloc": 0}}
+        results = {"command": "pgbm-localize", "settings": configs.flatten(config), "data_source": "", "seed": seed}
+        results |= {"mean_iou": iou, "corloc": 50, "images": 9, "baselines": baselines}
+        (tmp_path / str(at)).mkdir()
+        (tmp_path / f"{at}/results.json").write_text(json.dumps(results | {"device": "A CPU", "train_seconds": 1}))
+    full, brief = written(tmp_path), written(tmp_path, brief=True)
+    for text in (full, brief):
+        assert text.count("over seeds") == 1 and "| Mean | 0.600 ± 0.141 |  |  |  | 0.400 ± 0.141 |" in text
+        assert "few-classes | 0.900 |" in text and "few-classes | 0.100 |" in text  # A repeat, and other settings.
+    assert "few-classes | 0.500 |" in full and "few-classes | 0.500 |" not in brief
+    assert printed(brief)[-1][-1] == "--seed=SEED"
+
+
 def test_a_brief_report_lists_the_commands_that_its_pattern_would_get_wrong(tmp_path):
     finished(tmp_path / "a")
     finished(tmp_path / "b", seed=1)
