@@ -33,6 +33,12 @@ class Photographs(NamedTuple):
     def paths(self) -> list[Path]:
         return [*caltech.flattened(self.classes)[0], *caltech.flattened(self.held_out or {})[0]]
 
+    @property
+    def by_class(self) -> caltech.Classes:
+        """Both splits together. Caltech-101's boxes go by class and number, which two splits must not share."""
+        parts = (self.classes, self.held_out or {})
+        return {name: [path for part in parts for path in part.get(name, ())] for name in {**parts[0], **parts[1]}}
+
     def split(self, train_per_class: int, seed: int, index: int = 0, most_test: int | None = 50) -> caltech.Split:
         """A random split. It tests on all that the user holds out, if there are any."""
         drawn = caltech.split_classes(self.classes, train_per_class, seed=seed, index=index, most_test=most_test)

@@ -180,9 +180,7 @@ def _annotations(
     training, held_out = (caltech.flattened(part)[0] for part in split)
     true_boxes, truth = {}, {}
     if annotations.is_caltech(source):
-        # These go by class and number, so reading all splits at once refuses a number that two of them have.
-        parts = (photographs.classes, photographs.held_out or {})
-        every = {name: [path for part in parts for path in part.get(name, ())] for name in parts[0] | parts[1]}
+        every = photographs.by_class
         true_boxes = caltech.read_boxes(source, every)
         if unmatched := list(map(str, caltech.unmatched_annotations(source, every, not config.classes))):
             advice = "Each needs its image's number, in a folder named after its class."

@@ -1,6 +1,6 @@
 """Learns to recognise the classes of photographs, cropped or not, and scores that over random splits.
 
-pgbm-recognize --images=DIR --workdir=DIR [--train_per_class=30] [--encoder=rbm] [--crop=none|centre|DIR]
+pgbm-recognize --images=DIR --workdir=DIR [--train_per_class=30] [--encoder=rbm] [--crop=none|centre|true|DIR]
 
 Settings that are not given come from the encoder's preset, which may differ from the defaults shown here.
 """
@@ -21,8 +21,9 @@ from pgbm_jax.data import caltech, images
 from pgbm_jax.localisation import Localiser, load_localiser, localiser
 from pgbm_jax.recognition import EncoderSettings, SplitScore, fit_encoder, fit_recogniser
 from pgbm_jax.recognition.encoder import untrained
+from pgbm_jax.recognition.recogniser import Crop
 from pgbm_jax.storage import paths
-from pgbm_jax.storage.digests import crop_identity
+from pgbm_jax.storage.digests import crop_identity, digest_model
 from pgbm_jax.support import configs
 from pgbm_jax.support.configs import group, setting
 from pgbm_jax.support.progress import log, some, warn
@@ -48,7 +49,8 @@ class Config:
     splits: int = setting(
         5, "How many random splits are scored, each on up to 50 images a class. For train/, one.", least=1
     )
-    crop: str = setting("none", "none, centre (90% of each side), or the workdir of pgbm-localize.")
+    crop: str = setting("none", "none, centre (90% of each side), true, or the workdir of pgbm-localize.")
+    annotations: str = setting("", "For --crop=true: the folder of Caltech-101's boxes.")
     encoding: EncoderSettings = group(EncoderSettings())
     launch: _cli.Launch = group(_cli.Launch())
 
@@ -69,8 +71,8 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
     configs.check(config)
     config.launch.start()
     settings = config.encoding
-    crop = _crop(config.crop)
     photographs = _photographs.read(config.images, config.classes)
+    crop = _crop(config, photographs)
     _check_classes(config, photographs)
     splits = [photographs.split(config.train_per_class, settings.seed, at) for at in range(config.splits)]
     used = {path for split in splits for part in split for path in caltech.flattened(part)[0]}
@@ -84,6 +86,7 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
         "train_per_class": config.train_per_class,
         "splits": config.splits,
         **(crop_identity(crop.params, crop.metadata) if isinstance(crop, Localiser) else {"crop": config.crop}),
+        **({"boxes": digest_model(list(crop.values()), {})} if isinstance(crop, Mapping) else {}),
         **settings.stored(),
         "backbone_digest": backbone_digest,
         "data": caltech.digest_files(unlabelled),
@@ -120,13 +123,20 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
     return results
 
 
-def _crop(crop: str) -> Localiser | float:
-    if crop in _CROP_SHARES:
-        return _CROP_SHARES[crop]
+def _crop(config: Config, photographs: Photographs) -> Crop:
+    if bool(config.annotations) != (config.crop == "true"):
+        raise ValueError("--crop=true and --annotations need each other.")
+    if config.annotations:
+        boxes = caltech.read_boxes(Path(config.annotations).expanduser(), photographs.by_class)
+        if missing := [str(path) for path in photographs.paths if path not in boxes]:
+            raise ValueError(f"--crop=true needs every image's box, and {config.annotations} lacks {some(missing)}.")
+        return boxes
+    if config.crop in _CROP_SHARES:
+        return _CROP_SHARES[config.crop]
     try:
-        return load_localiser(crop)
+        return load_localiser(config.crop)
     except (OSError, ValueError) as error:
-        raise ValueError(f"--crop must be none, centre or the workdir of a finished localiser. {error}") from error
+        raise ValueError(f"--crop must be none, centre, true or a finished localiser's workdir. {error}") from error
 
 
 def _check_classes(config: Config, photographs: Photographs) -> None:
@@ -153,6 +163,8 @@ def _notes(config: Config, photographs: Photographs, used: Collection[Path]) -> 
     """What the user should know of the images that are not used, and of the classes that are not scored."""
     remedy = "Raise --train_per_class" + ("." if photographs.held_out else " or --splits to use more.")
     notes = photographs.left_out(used, remedy)
+    if config.crop == "true":
+        notes.append("The scores are on true boxes, so give this model only images that are cropped to their object.")
     if untested := [name for name in photographs.classes if name not in (photographs.held_out or photographs.classes)]:
         notes.append(f"{photographs.held_out_folder} has no images of {some(untested)}, so they are not in the score.")
     backgrounds = [] if config.classes else _photographs.background_folders(config.images)

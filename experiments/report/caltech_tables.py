@@ -16,7 +16,7 @@ from pgbm_jax import plots
 _CLASSES_SHOWN = 10
 _BLANKS = {"encoder": "ENCODER", "crop": "CROP", "train_per_class": "IMAGES"}
 _SCORE_NAMES = ("Mean IoU", "CorLoc", "Moved: mean IoU", "Moved: correlation of centres, x and y")
-_PLACING = (*_BLANKS, "images", "classes")
+_PLACING = (*_BLANKS, "images", "annotations", "classes")
 
 
 def localisation(runs: list[Run], hardware: Hardware, brief: bool) -> tuple[str, dict[str, Figure]]:

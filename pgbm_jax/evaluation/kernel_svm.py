@@ -39,17 +39,18 @@ def linear_kernel(features: np.ndarray) -> np.ndarray:
     return kernel
 
 
-def fit_dual_svm(rng: np.random.Generator, kernel: np.ndarray, labels: np.ndarray) -> DualSVM:
+def fit_dual_svm(rng: np.random.Generator, kernel: np.ndarray, labels: np.ndarray, whiten: bool = True) -> DualSVM:
     """One-vs-rest. A sixth of the rows choose the cost, and then all are fitted."""
     held = held_out(rng, labels)
+    power = 0.5 if whiten else 0
     errors = {}
-    rest = _Whitened(kernel[np.ix_(~held, ~held)])
+    rest = _Whitened(kernel[np.ix_(~held, ~held)], power)
     for cost in _COSTS if held.any() else _COSTS[-1:]:
         svm, is_hard_margin = rest.fit(labels[~held], cost)
         errors[cost] = (svm.predict(kernel[np.ix_(held, ~held)]) != labels[held]).sum()
         if is_hard_margin:  # A higher cost would change nothing.
             break
-    return _Whitened(kernel).fit(labels, min(reversed(errors), key=errors.__getitem__))[0]
+    return _Whitened(kernel, power).fit(labels, min(reversed(errors), key=errors.__getitem__))[0]
 
 
 def _widened_columns(features: np.ndarray) -> Iterator[np.ndarray]:
@@ -59,17 +60,17 @@ def _widened_columns(features: np.ndarray) -> Iterator[np.ndarray]:
 
 
 class _Whitened:
-    """Partial PCA whitening in the dual: each principal component's variance becomes about its square root.
+    """Partial PCA whitening in the dual: each principal component's variance is divided by about its `power`.
 
     Pooled codes are strongly correlated, and a few components would otherwise decide every margin.
     """
 
-    def __init__(self, kernel: np.ndarray):
+    def __init__(self, kernel: np.ndarray, power: float):
         self._means = kernel.mean(0, float)
         centred = kernel - self._means - self._means[:, None] + self._means.mean()
         variances, axes = linalg.eigh(centred, driver="evd")
         variances = variances.clip(0)
-        gains = (variances + _WHITENING_RIDGE * variances.mean() + 1e-12) ** -0.5
+        gains = (variances + _WHITENING_RIDGE * variances.mean() + 1e-12) ** -power
         self._axes = axes
         self._gains = gains / ((gains * variances).mean() + 1e-12)
         self._kernel = (axes * self._gains * variances) @ axes.T

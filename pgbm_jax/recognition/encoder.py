@@ -14,6 +14,7 @@ from pgbm_jax.data.images import ImageLike
 from pgbm_jax.energy.terms import Params
 from pgbm_jax.learning import Stages
 from pgbm_jax.recognition.crbm_codes import CrbmCodes
+from pgbm_jax.recognition.plain_codes import PlainCodes
 from pgbm_jax.recognition.rbm_codes import RbmCodes
 from pgbm_jax.recognition.token_means import TokenMeans
 from pgbm_jax.support import configs
@@ -22,7 +23,9 @@ from pgbm_jax.support.flat import FlatSettings
 from pgbm_jax.vision import backbones
 from pgbm_jax.vision.tokens import Backbone, open_backbone
 
-CATALOGUE = collections.ChainMap[str, Any](backbones.CATALOGUE, {"rbm": RbmCodes, "crbm": CrbmCodes})
+CATALOGUE = collections.ChainMap[str, Any](
+    backbones.CATALOGUE, {"rbm": RbmCodes, "crbm": CrbmCodes, "plain": PlainCodes}
+)
 
 
 class EncoderSettings(FlatSettings):

@@ -10,6 +10,7 @@ import math
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import ClassVar
 
 import jax
 import numpy as np
@@ -38,6 +39,7 @@ _LEAST_VARIANCE = 0.01  # Of the mixture. It would be 0 where there are no more 
 class RbmCodes(TrainingStage):
     """Its parameters are "projection" and "energy"."""
 
+    whitens_kernel: ClassVar[bool] = True
     seed: int
     side: int = setting(224, "The longer side of an image or its crop, in pixels.", least=32, most=2048)
     step: int = setting(4, "Pixels between descriptors, which are 16 pixels wide.", least=1, most=16)
@@ -67,6 +69,9 @@ class RbmCodes(TrainingStage):
     def examples(self, crops: np.ndarray, present: np.ndarray) -> Evidence:
         return Evidence({"v": crops[present]})
 
+    def sparsity_target(self) -> float:
+        return 1 / self.words
+
     def check(self, images: int) -> None:
         """Refuses sizes past the limits, for a run over this many images."""
         limits.check_parameters(self.words * self.channels * math.prod(self.window()))
@@ -82,7 +87,7 @@ class RbmCodes(TrainingStage):
         crops = (crops - projection["mean"]) @ projection["matrix"] * present[..., None]
         params = self.train(
             jax.random.key(self.seed),
-            learning.Contrastive(self.energy(), sparsity=learning.Sparsity(("h",), 1 / self.words)),
+            learning.Contrastive(self.energy(), sparsity=learning.Sparsity(("h",), self.sparsity_target())),
             self._mixture_start(rng, crops, present),
             self.examples(crops, present),
             monitor=stages.monitor("encoder", self.epochs, self),
@@ -92,9 +97,9 @@ class RbmCodes(TrainingStage):
     def apply(self, params: Params, image: ImageLike) -> np.ndarray:
         codes = []
         for descriptors, present in self._grids(image, range(self.octaves)):
-            odds = np.asarray(self._log_odds_against_strongest(product_dtype(), params, descriptors, present))
-            maxima = pyramid.pyramid_maxima(preprocessing.unpad(odds, present))
-            codes.append(np.exp(maxima / self.temperature))  # The exponential rises, so it may follow the maximum.
+            scores = np.asarray(self._unit_scores(product_dtype(), params, descriptors, present))
+            maxima = pyramid.pyramid_maxima(preprocessing.unpad(scores, present))
+            codes.append(self._codes(maxima / self.temperature))  # Codes rise with scores, so they may follow pooling.
         return pyramid.joined(codes)
 
     def apply_to_files(self, params: Params, paths: Sequence[Path], cache: Path | None) -> Iterator[np.ndarray]:
@@ -102,16 +107,23 @@ class RbmCodes(TrainingStage):
         return array_cache.cached(cache, key, paths, lambda _, image: self.apply(params, image), "features")
 
     @functools.partial(jax.jit, static_argnums=(0, 1))
-    def _log_odds_against_strongest(self, dtype: str, params: Params, grid: jax.Array, present: jax.Array) -> jax.Array:
-        """Units compete for a descriptor. Without that, a few strong edges would set every maximum."""
+    def _unit_scores(self, dtype: str, params: Params, grid: jax.Array, present: jax.Array) -> jax.Array:
         projected = products.matmul(grid - params["projection"]["mean"], params["projection"]["matrix"])
         conditioned = Conditioned(self.energy(dtype), params["energy"], self.evidence(projected, present))
-        log_odds = conditioned.naturals(conditioned.start(), ["h"])["h"][0]
+        return self._scores(conditioned.naturals(conditioned.start(), ["h"])["h"][0])
+
+    def _scores(self, log_odds: jax.Array) -> jax.Array:
+        """Units compete for a descriptor. Without that, a few strong edges would set every maximum."""
         return log_odds - log_odds.max(-1, keepdims=True)
 
+    def _codes(self, scores: np.ndarray) -> np.ndarray:
+        return np.exp(scores)
+
     def _grids(self, image: ImageLike, octaves: Iterable[int]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """RootSIFT (Arandjelović and Zisserman, 2012)."""
         image = as_image(image)
-        return [sift.root_sift(image, self.side >> at, max(self.step >> at, 1), self.faint) for at in octaves]
+        grids = (sift.padded_sift(image, self.side >> at, max(self.step >> at, 1), self.faint) for at in octaves)
+        return [(np.sqrt(grid), present) for grid, present in grids]
 
     def _sample(self, rng: np.random.Generator, paths: Sequence[Path]) -> tuple[np.ndarray, np.ndarray]:
         """Squares of neighbouring descriptors, and which of their places are present."""

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from pgbm_jax.vision.tokens import open_backbone
 from pgbm_jax.workdir import Workdir, load_model
 
 _LEAST_CROP_PIXELS = 16  # One descriptor.
+Crop = Localiser | float | Mapping[Path, np.ndarray]
 
 
 class SplitScore(NamedTuple):
@@ -78,20 +79,31 @@ class Recogniser:
         else:  # Boxes are cached apart from the features, so that encoders share them.
             box_key = digests.cache_key(crop.params, crop.metadata)
             found = array_cache.cached(cache, box_key, paths, lambda _, image: crop.box(image), "boxes")
-        box = dict(zip(paths, found, strict=True))
+        return self._boxed_features(paths, dict(zip(paths, found, strict=True)), cache, key)
+
+    def _boxed_features(
+        self, paths: Sequence[Path], box: Mapping[Path, np.ndarray], cache: Path | None = None, key: str = ""
+    ) -> Iterator[np.ndarray]:
         return array_cache.cached(cache, key, paths, lambda at, image: self._features_in(image, box[at]), "features")
 
 
 def fit_recogniser(
-    encoder: Encoder, crop: Localiser | float, splits: Sequence[Split], *, cache: Path | None = None
+    encoder: Encoder, crop: Crop, splits: Sequence[Split], *, cache: Path | None = None
 ) -> tuple[Recogniser, list[SplitScore]]:
-    """The recogniser of the first split, and the scores of all. Features are computed once, and kept in `cache`."""
-    recogniser = Recogniser(encoder, crop, tuple(splits[0].train))
+    """The recogniser of the first split, and the scores of all. Features are computed once, and kept in `cache`.
+
+    `crop` may also be the box of each file. The recogniser then takes images that are cropped already.
+    """
+    recogniser = Recogniser(encoder, 1.0 if isinstance(crop, Mapping) else crop, tuple(splits[0].train))
     if unknown := {name for split in splits for part in split for name in part} - set(recogniser.classes):
         raise ValueError(f"There are no images to train on for the class {', '.join(sorted(unknown))}.")
     paths = sorted({path for split in splits for part in split for path in flattened(part)[0]})
     row_of = {path: row for row, path in enumerate(paths)}
-    rows = recogniser._file_features(paths, cache)
+    rows = (
+        recogniser._boxed_features(paths, crop)
+        if isinstance(crop, Mapping)
+        else recogniser._file_features(paths, cache)
+    )
     first = next(rows)
     features = np.fromiter(itertools.chain([first], rows), (first.dtype, first.shape), len(paths))  # Never held twice.
     kernel = linear_kernel(features)
@@ -101,7 +113,7 @@ def fit_recogniser(
     for split in splits:
         parts = (flattened({name: part.get(name, ()) for name in recogniser.classes}) for part in split)
         (train, labels), (test, true) = (([row_of[path] for path in files], places) for files, places in parts)
-        svm = fit_dual_svm(rng, kernel[np.ix_(train, train)], labels)
+        svm = fit_dual_svm(rng, kernel[np.ix_(train, train)], labels, encoder.part.whitens_kernel)
         if not scores:
             weights = {"weights": svm.weights(features, train), "bias": svm.bias}
         right = svm.predict(kernel[np.ix_(test, train)]) == true

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
@@ -19,6 +20,7 @@ _MARGIN = 0.2  # Of each side. It leaves the middle 10 x 10 of 16 x 16 patches.
 class TokenMeans:
     """It has no parameters. Its settings and its cache are the backbone's."""
 
+    whitens_kernel: ClassVar[bool] = True
     backbone: Backbone
 
     def check(self, images: int) -> None:

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from PIL import Image
 from scipy import ndimage
 
-from pgbm_jax.data.images import ImageLike
 from pgbm_jax.energy.products import EXACT
 from pgbm_jax.vision import preprocessing
 
@@ -53,21 +53,24 @@ def dense_sift(images: Array, sizes: Array | None = None, *, cell: int = 4, step
     return jax.vmap(describe)(jnp.asarray(images, float), sizes)
 
 
-def root_sift(image: ImageLike, side: int, step: int, faint: float) -> tuple[np.ndarray, np.ndarray]:
-    """The square roots of a photograph's descriptors, after RootSIFT (Arandjelović and Zisserman, 2012).
+def padded_sift(
+    image: Image.Image, side: int, step: int, faint: float, enlarge: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """A photograph's descriptors [rows, columns, 128], and the mask of those that are present.
 
-    The grid [rows, columns, 128] is padded, so that a few compiled shapes serve all images, and comes with the mask of
-    what is present. `side` is the image's longer side. One that is narrower than a descriptor is widened.
+    The grid is padded, so that a few compiled shapes serve all images. `side` is the image's longer side, or without
+    `enlarge` the most that it may be. An image that is narrower than a descriptor is widened.
     """
     least = _CELLS * _CELL_PIXELS
     side = max(side, least)
-    grey = ndimage.gaussian_filter(preprocessing.grey(image, side, least), _BLUR_PIXELS)
+    longer = side if enlarge else min(side, max(image.size))
+    grey = ndimage.gaussian_filter(preprocessing.grey(image, longer, least), _BLUR_PIXELS)
     height, width = (math.ceil(math.ceil(_PADDED_LENGTHS * n / side) * side / _PADDED_LENGTHS) for n in grey.shape)
     padded, _ = preprocessing.pad([grey], (height, width))
     grid = np.asarray(dense_sift(padded, np.array([grey.shape]), cell=_CELL_PIXELS, step=step, faint=faint))[0]
     present = np.zeros(grid.shape[:2], bool)
     present[tuple(slice(grid_size(length, _CELL_PIXELS, step)) for length in grey.shape)] = True
-    return np.sqrt(grid), present
+    return grid, present
 
 
 def _describe(image: Array, size: Array, cell: int, step: int, faint: float) -> Array:
