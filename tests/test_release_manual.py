@@ -19,6 +19,7 @@ ROOT = Path(__file__).parents[1]
 PROGRAMS, COMMANDS, FLAGS, NAMES = (
     json.loads((FOLDER / f"{name}.json").read_text("utf-8")) for name in ("programs", "commands", "flags", "names")
 )
+REMOVED = {"pgbm-localize": {"zero_mean", "recentre"}}
 
 
 def code(block):
@@ -54,7 +55,10 @@ def test_the_programs_of_a_page_run(page, monkeypatch, tmp_path):
 @pytest.mark.parametrize("command", FLAGS)
 def test_a_command_takes_its_lines_and_each_flag_with_its_default_or_its_choices(command):
     lines = [words for words in map(shlex.split, COMMANDS) if words[0] == command]
-    lines += [[command, f"--{flag}={value}"] for flag, values in FLAGS[command].items() for value in values.split(" ")]
+    removed = REMOVED.get(command, ())
+    kept = {flag: values for flag, values in FLAGS[command].items() if flag not in removed}
+    lines += [[command, f"--{flag}={value}"] for flag, values in kept.items() for value in values.split(" ")]
+    assert all(f"`--{flag}`" in (ROOT / "CHANGELOG.md").read_text("utf-8") for flag in removed)
     today = flags_of(command)
     assert {shlex.join(words): why for words in lines if (why := refusal(today, words))} == {}
 

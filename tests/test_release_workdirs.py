@@ -15,7 +15,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import InconsistentVersionWarning
 
-from pgbm_experiments import digits, localize, recognize
+from pgbm_experiments import digits, localize, recognize, report
 from pgbm_jax import checkpoints, energy, inference
 from pgbm_jax.classifiers import load_classifier
 from pgbm_jax.classifiers.parts import Parts
@@ -23,6 +23,7 @@ from pgbm_jax.data.images import read_image
 from pgbm_jax.density import load_density
 from pgbm_jax.localisation import load_localiser
 from pgbm_jax.recognition import load_recogniser
+from pgbm_jax.workdir import Workdir, earlier_run
 
 STORED = Path(__file__).parent / "formats/1"
 FLAGS = json.loads((STORED / "flags.json").read_text(encoding="utf-8"))
@@ -68,6 +69,15 @@ def assert_same(found, expected, tolerance):
 def test_a_workdir_predicts_as_before(name):
     kind, expected = name.split("/")[0], recorded(name)
     assert_same(outputs(kind, name, expected), expected, TOLERANCES[kind])
+
+
+def test_a_run_under_constraints_that_are_gone_is_reported_with_them_and_does_not_resume(tmp_path):
+    workdir = shutil.copytree("localisers/templates", tmp_path / "run")
+    assert " --zero_mean=0.05 --recentre " in report.run(report.Config(), tmp_path)
+    identity = earlier_run(workdir).identity
+    del identity["zero_mean"], identity["recentre"]
+    with pytest.raises(ValueError, match=r"zero_mean was 0\.05"), Workdir(workdir, identity):
+        pass
 
 
 def unpickled(name):

@@ -1,6 +1,8 @@
 """The parts of the report on localisation and recognition."""
 
 import collections
+import itertools
+import posixpath
 from typing import Any
 
 import numpy as np
@@ -16,18 +18,22 @@ from pgbm_jax import plots
 _CLASSES_SHOWN = 10
 _BLANKS = {"encoder": "ENCODER", "crop": "CROP", "train_per_class": "IMAGES"}
 _SCORE_NAMES = ("Mean IoU", "CorLoc", "Moved: mean IoU", "Moved: correlation of centres, x and y")
+_SCORE_KEYS = ("mean_iou", "corloc", "centre_correlation")
+_RIVALS = ("central_box", "tuned_edges", "fixed_for_class")
+_LEAST_SERIES = 3
 _PLACING = (*_BLANKS, "images", "annotations", "classes")
 
 
 def localisation(runs: list[Run], hardware: Hardware, brief: bool) -> tuple[str, dict[str, Figure]]:
-    """A table for each set of scored images, with its models and baselines, and one for each model's seeds."""
+    """A table for each set of scored images, with its models and baselines, and those over seeds and classes."""
     text = (
         "Mean IoU and CorLoc (percent of boxes with IoU above 0.5), averaged per class over images not trained on.\n"
         "Moved images are pasted at a random place on a textured canvas half as large again. The best central boxes,\n"
         "the tuned edges and the fixed box for a class are fitted to the true boxes of training images.\n"
     )
     seeded = _differing_in_seed(runs)
-    summarised = [run for own in seeded for run in own[1:]] if brief else []
+    series = _differing_in_class(runs)
+    summarised = [*(run for own in seeded for run in own[1:]), *itertools.chain(*series)] if brief else []
     tables = collections.defaultdict(list)
     for run in runs:
         if run not in summarised:
@@ -42,6 +48,10 @@ def localisation(runs: list[Run], hardware: Hardware, brief: bool) -> tuple[str,
         pattern = [(run, run.flags | {"seed": run.results["seed"]}) for run in own]
         text += f"\n### {title}\n\n{_over_seeds(own, hardware)}"
         text += f"\n{commands.patterns(pattern, {'seed': 'SEED'}, hardware)}" if brief else ""
+    for own in series:
+        title = escaped(f"One class at a time: {own[0].settings['features']}, {own[0].settings['preset']}")
+        text += f"\n### {title}\n\n{_over_classes(own, hardware)}"
+        text += f"\n{commands.patterns([(run, run.flags) for run in own], {'classes': 'CLASS'}, hardware)}"
     return f"{text}\n### Published boxes\n\n{_published.LOCALISATION}", {}
 
 
@@ -99,6 +109,32 @@ def _over_seeds(runs: list[Run], hardware: Hardware) -> str:
     return markdown(["Seed", *_SCORE_NAMES, "Best baseline's IoU", "Time"], rows)
 
 
+def _differing_in_class(runs: list[Run]) -> list[list[Run]]:
+    """The scored runs of each command that was given one class after another, with its workdirs in one folder."""
+    by_command: dict[tuple[str, str], dict[str, Run]] = collections.defaultdict(dict)
+    for run in runs:
+        if "mean_iou" in run.results and len(run.settings["classes"]) == 1:
+            command = posixpath.dirname(run.name), shell_words(run.flags_besides("classes"))
+            by_command[command].setdefault(_classes(run), run)
+    return [[own[name] for name in sorted(own)] for _, own in sorted(by_command.items()) if len(own) >= _LEAST_SERIES]
+
+
+def _over_classes(runs: list[Run], hardware: Hardware) -> str:
+    def row(name: str, own: list[Run]) -> list[str]:
+        def mean(parts: list[dict[str, Any]]) -> dict[str, Any]:
+            return {key: np.mean([part[key] for part in parts], 0) for key in _SCORE_KEYS}
+
+        results = [run.results for run in own]
+        moved = mean([one["moved"] for one in results]) if all("moved" in one for one in results) else None
+        rivals = [mean([one["baselines"][rival] for one in results])["mean_iou"] for rival in shown]
+        return [name, *_scores(mean(results), moved), *(f"{iou:.3f}" for iou in rivals)]
+
+    shown = [rival for rival in _RIVALS if all(rival in run.results["baselines"] for run in runs)]
+    rows = [[*row(escaped(_classes(run)), [run]), hardware.time(run)] for run in runs]
+    header = ["Class", *_SCORE_NAMES, *(f"IoU of {rival.replace('_', ' ')}" for rival in shown), "Time"]
+    return markdown(header, [*rows, [*row("Mean", runs), ""]])
+
+
 def _classes(run: Run) -> str:
     unnamed = "One folder" if ": 1 classes" in run.results["data_source"] else "All classes"
     return ", ".join(run.settings["classes"]) or unnamed
@@ -120,17 +156,19 @@ def _scored_images(run: Run) -> str:
 
 
 def _boxes(runs: list[Run]) -> str:
-    """The models are in the order of their commands. A baseline that several runs agree on stands once."""
-    models, baselines = [], []
+    """The models are in the order of their commands. Each baseline stands once, at its best."""
+    models, baselines = [], {}
     for run in runs:
         moved = run.results.get("moved")
         kind = "A plain network" if run.settings["gate"] == "plain" else "The gate"
-        details = escaped(f"{run.settings['features']}, {run.settings['preset']}")
+        untrained = ", untrained" if not run.settings["epochs"] else ""
+        details = escaped(f"{run.settings['features']}, {run.settings['preset']}{untrained}")
         models.append((f"**{kind}**, {details}", *_scores(run.results, moved)))
         for name, scores in run.results["baselines"].items():
-            baselines.append((escaped(name.replace("_", " ")), *_scores(scores, moved and moved["baselines"][name])))
+            row = (escaped(name.replace("_", " ")), *_scores(scores, moved and moved["baselines"][name]))
+            baselines[name] = max(baselines.get(name, row), row)
     counts = f"{runs[0].results['images']:,} images" + (f", and {moved['images']:,} moved" if moved else "")
-    return f"On {counts}.\n\n{markdown(['Box', *_SCORE_NAMES], [*models, *dict.fromkeys(baselines)])}"
+    return f"On {counts}.\n\n{markdown(['Box', *_SCORE_NAMES], [*models, *baselines.values()])}"
 
 
 def _scores(scores: dict[str, Any], moved: dict[str, Any] | None) -> list[str]:

@@ -114,7 +114,8 @@ def read_run(name: str, results: dict[str, Any], identity: dict[str, Any]) -> Ru
         settings = {"datasets": [results["dataset"]], "models": [results["model"]], **results.get("settings", {})}
         return Run(name, results, settings, {flag: value for flag, value in settings.items() if value})
     settings = _deciding(_PROGRAMS[command], results["settings"])
-    return Run(name, results, settings, _fewest_flags(_PROGRAMS[command], settings))
+    flags = _fewest_flags(_PROGRAMS[command], settings) | results.get("retired_settings", {})
+    return Run(name, results, settings, flags)
 
 
 def shell_words(flags: Mapping[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """Baselines without a model: fixed boxes and an edge detector, each tuned on the true boxes of training images."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from pgbm_jax.data.dataset import evenly_over_classes
 from pgbm_jax.data.images import image_size, read_image
 from pgbm_jax.localisation.box_rules import BoxRule
 from pgbm_jax.localisation.features import MAP_SIDE
+from pgbm_jax.support.configs import updated
 from pgbm_jax.vision import boxes, preprocessing
 
 Baseline = Callable[[Image.Image, str], np.ndarray]
@@ -22,7 +24,8 @@ _CENTRAL_SHARES = np.linspace(0.3, 1, 36)  # Of each side, in steps of 2%.
 _IMAGES_FOR_EDGES = 505  # Five for each class of Caltech-101, since every setting is tried on every image.
 # The grid search for the edge rule. Its settings are those of the gate's own rule, and a power.
 _POWERS, _BLURS, _THRESHOLDS = (1, 2), (0, 0.04), (0, 0.15, 0.3, 0.5)
-_TAILS, _SCALES = (0.01, 0.03, 0.06, 0.15), (0.8, 0.9, 1, 1.1, 1.2, 1.35, 1.5, 1.8)
+_TAILS, _SCALES = (0.005, 0.02, 0.06, 0.15), (0.8, 0.9, 0.95, 1, 1.1, 1.2, 1.35, 1.5, 1.8)
+_FLOORS, _SPREADS = (0, 0.1, 0.3), (0, 0.1, 0.2)
 
 
 def tuned_baselines(train: Classes, true_boxes: Mapping[Path, np.ndarray]) -> dict[str, Baseline]:
@@ -55,14 +58,21 @@ def _edges(image: Image.Image) -> np.ndarray:
 
 
 def _best_edge_rule(edges: Sequence[np.ndarray], true: np.ndarray, labels: np.ndarray) -> Baseline:
-    """The gate's percentile rule on a blurred power of the gradient, with the best settings of the grid."""
+    """The gate's percentile rule on a blurred power of the gradient, with the best settings of two grids in turn."""
     scores = {}
-    for power, blur in itertools.product(_POWERS, _BLURS):
+
+    def search(power: int, blur: float, **grid: Sequence[float]) -> None:
         maps = [ndimage.gaussian_filter(one**power, blur * MAP_SIDE) for one in edges]
-        for threshold, tail in itertools.product(_THRESHOLDS, _TAILS):
-            found = np.array(list(map(BoxRule(box_threshold=threshold, box_tail=tail, box_scale=1).apply, maps)))
+        for values in itertools.product(*grid.values()):
+            rule = updated(BoxRule(box_scale=1), dict(zip(grid, values, strict=True)))
+            found = np.array(list(map(rule.apply, maps)))
             for scale in _SCALES:
-                rule = BoxRule(box_threshold=threshold, box_tail=tail, box_scale=scale)
-                scores[power, blur, rule] = boxes.score_boxes(boxes.stretched(found, scale), true, labels)
+                stretching = dataclasses.replace(rule, box_scale=scale)
+                scores[power, blur, stretching] = boxes.score_boxes(boxes.stretched(found, scale), true, labels)
+
+    for power, blur in itertools.product(_POWERS, _BLURS):
+        search(power, blur, box_threshold=_THRESHOLDS, box_tail=_TAILS)
+    power, blur, rule = max(scores, key=scores.__getitem__)
+    search(power, blur, box_threshold=_THRESHOLDS, box_tail=[rule.box_tail], box_floor=_FLOORS, box_spread=_SPREADS)
     power, blur, rule = max(scores, key=scores.__getitem__)
     return lambda image, name: rule.apply(ndimage.gaussian_filter(_edges(image) ** power, blur * MAP_SIDE))

@@ -16,6 +16,7 @@ from pgbm_jax.data.images import ImageLike, as_image
 from pgbm_jax.energy.terms import Params
 from pgbm_jax.learning import Stages
 from pgbm_jax.networks import CDBN, CPGDN, Projection
+from pgbm_jax.networks.projection import less_local_mean
 from pgbm_jax.support.configs import setting
 from pgbm_jax.support.progress import Progress
 from pgbm_jax.vision import preprocessing
@@ -101,10 +102,15 @@ class PrincipalComponents:
 
     channels: int = setting(192, "The most principal components of the features that the gate reads.", least=1)
     whitening: float = setting(0.5, "How far their variances are evened out, from 0 to 1.", most=1)
+    surround: float = setting(0.0, "If above 0, features lose their local mean, over this many cells.", most=64)
 
     def fit(self, examples: Examples, power: float) -> Fitted:
         """The parameters of a `Projection`, and the examples after it."""
-        step = max(1, len(examples.maps) // _MAPS_FOR_PCA)
-        sample = examples.maps[::step][examples.present[::step]].astype(np.float32) ** power
+        chosen = slice(None, None, max(1, len(examples.maps) // _MAPS_FOR_PCA))
+        maps, present = examples.maps[chosen].astype(np.float32) ** power, examples.present[chosen]
+        sample = np.asarray(less_local_mean(maps, present, self.surround) if self.surround else maps)[present]
         params: Params = preprocessing.principal_projection(sample, self.channels, self.whitening)
-        return params, examples._replace(maps=Projection(**params, power=power).transform(examples.maps))
+        return params, examples._replace(maps=self.module(params, power).transform(examples.maps, examples.present))
+
+    def module(self, params: Params, power: float) -> Projection:
+        return Projection(**params, power=power, surround=self.surround)

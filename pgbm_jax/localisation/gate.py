@@ -9,7 +9,7 @@ from scipy import special
 
 from pgbm_jax import models
 from pgbm_jax.energy import Bernoulli, Gaussian, Term, Unit
-from pgbm_jax.energy.terms import Params
+from pgbm_jax.energy.terms import PRECISION_FLOOR, Params
 from pgbm_jax.localisation.features import Examples
 from pgbm_jax.support.configs import setting
 
@@ -27,6 +27,11 @@ class Gate:
     other_pool: int = setting(0, "If above 0, the side of the irrelevant component's pools.", most=64)
     sweeps: int = setting(1, "Mean-field sweeps.", least=1)
     sparsity_target: float = setting(0.05, "The hidden units' first, and wanted, activation.", positive=True, below=1)
+    precisions: tuple[float, ...] = setting(
+        (1.0, 1.0), "The first precision of each component's inputs. The lower one takes busy places.", least=0.02
+    )
+    relevant_bias: float = setting(0.0, "The first log-odds that an empty place is relevant.", least=-100, most=100)
+    temperature: float = setting(1.0, "Above 1, the switch map tells strong evidence from sufficient.", least=1)
     smoothing: float = setting(0.02, "The blur of the switch map, as a share of the sides.")
 
     def energy(self, channels: int, binary: bool = False) -> Term:
@@ -39,7 +44,10 @@ class Gate:
         params = self.energy(examples.maps.shape[-1], examples.binary).init(key)
         mean = examples.maps.mean((0, 1, 2), np.float64, where=examples.present[..., None]).astype(np.float32)
         visible_bias = special.logit(mean.clip(_RAREST, 1 - _RAREST)) if examples.binary else 0
-        for name in ("component0", "component1"):
+        params["switch_bias"] += np.array([self.relevant_bias, 0], np.float32)
+        for name, precision in zip(("component0", "component1"), self.precisions, strict=True):
+            if not examples.binary:
+                params[name]["precision"] += math.log((precision - PRECISION_FLOOR) / (1 - PRECISION_FLOOR))
             params[name]["hidden_bias"] += math.log(self.sparsity_target)
             params[name]["visible_bias"] += visible_bias
         return params

@@ -23,6 +23,8 @@ class PlainGate(Gate):
     other_filter_size: int = fixed(0)
     other_pool: int = fixed(0)
     sweeps: int = fixed(1)
+    precisions: tuple[float, ...] = fixed(Gate.precisions)
+    relevant_bias: float = fixed(0.0)
     sparsity_target: float = fixed(Gate.sparsity_target)
 
     def energy(self, channels: int, binary: bool = False) -> Term:

@@ -16,11 +16,12 @@ from pgbm_jax.learning import Stages
 from pgbm_jax.localisation.box_rules import BoxRule
 from pgbm_jax.localisation.features import MAP_SIDE, Features, PrincipalComponents, check_examples
 from pgbm_jax.localisation.gate import Gate
+from pgbm_jax.localisation.motifs import MotifStart
 from pgbm_jax.localisation.pixels import PixelSwitches
 from pgbm_jax.localisation.plain import PlainGate
 from pgbm_jax.localisation.selection import SelectedStart
 from pgbm_jax.localisation.training import GateTraining
-from pgbm_jax.networks import CPGDN, Projection
+from pgbm_jax.networks import CPGDN
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,19 +34,24 @@ class Recipe:
     training: GateTraining
     box_rule: BoxRule
     projection: PrincipalComponents | None = None
-    selection: SelectedStart | None = None
+    start: SelectedStart | MotifStart | None = None
 
     def check(self, classes: Classes) -> None:
         """Refuses parts that cannot train together, or on these classes."""
         gate, training = self.gate, self.training
-        if len(gate.filters) != 2:
-            raise ValueError(f"filters needs two numbers, one for each component, not {gate.filters}.")
+        pairs: dict[str, Sequence[float]] = {"filters": gate.filters, "precisions": gate.precisions}
+        pairs |= {"start_scales": self.start.start_scales} if isinstance(self.start, MotifStart) else {}
+        for name, values in pairs.items():
+            if len(values) != 2:
+                raise ValueError(f"{name} needs two numbers, one for each component, not {values}.")
         if not training.guidance_weight and not training.generative_weight:
             raise ValueError("guidance_weight and generative_weight cannot both be 0.")
-        if isinstance(gate, PlainGate) and (training.generative_weight or self.selection):
+        if isinstance(gate, PlainGate) and (training.generative_weight or self.start):
             raise ValueError("gate=plain has no likelihood, so it needs generative_weight=0 and start=random.")
-        if self.selection and len(classes) < 2:
+        if isinstance(self.start, SelectedStart) and len(classes) < 2:
             raise ValueError("start=selection compares classes, so it needs 2 or more.")
+        if isinstance(self.start, MotifStart) and not self.projection:
+            raise ValueError("start=motifs needs features of zero mean, so binary needs another start.")
         rows, columns, channels = shape = self.features.map_shape()
         channels = min(channels, self.projection.channels) if self.projection else channels
         limits.check_parameters(sum(gate.filters) * max(gate.filter_size, gate.other_filter_size) ** 2 * channels)
@@ -64,8 +70,8 @@ class Recipe:
         params, examples = features.fit(key, np.random.default_rng(seed), paths, backgrounds, stages)
         if self.projection:
             params["projection"], examples = self.projection.fit(examples, features.power)
-        if self.selection:
-            start = self.selection.fit(start_key, self.gate, examples, labels[examples.sources], stages)
+        if self.start:
+            start = self.start.fit(start_key, self.gate, examples, labels[examples.sources], stages)
         else:
             start = self.gate.random_params(start_key, examples)
         hints = features.first_hints(training.centre_prior, examples, labels)
@@ -79,10 +85,10 @@ class Recipe:
 
     def network(self, params: Params) -> CPGDN:
         """The whole stack, from a prepared image or from patch tokens to the switches."""
-        projection = Projection(**params["projection"], power=self.features.power) if self.projection else None
+        projection = self.projection.module(params["projection"], self.features.power) if self.projection else None
         channels = projection.matrix.shape[1] if projection else self.features.map_shape()[-1]
         gate = (self.gate.energy(channels, binary=projection is None), params["gate"])
-        return CPGDN(self.features.below(params), projection, gate, self.gate.sweeps)
+        return CPGDN(self.features.below(params), projection, gate, self.gate.sweeps, self.gate.temperature)
 
     def switch_map(self, network: CPGDN, view: Any) -> np.ndarray:
         """The smoothed switches on a grid of `MAP_SIDE`."""

@@ -10,7 +10,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 
 from pgbm_jax import models
@@ -21,13 +20,13 @@ from pgbm_jax.evaluation import rank_features
 from pgbm_jax.inference import map_rows
 from pgbm_jax.learning import Loss, Objective, Stages
 from pgbm_jax.learning.training_stage import TrainingStage
-from pgbm_jax.localisation.constraints import Constraints
 from pgbm_jax.localisation.features import Examples
 from pgbm_jax.localisation.gate import Gate, input_unit
 from pgbm_jax.networks.layer import sparse_contrastive
-from pgbm_jax.support.configs import fixed, group
+from pgbm_jax.support.configs import fixed
 
 _CANDIDATES_PER_FILTER = 6  # Over all classes. The paper has about 15, at a cost in proportion.
+_OF_UNITS = ("weights", "hidden_bias")
 _LEAST_SHARES = 3  # With fewer classes, each still trains only a third of the candidates.
 _EXAMPLES_PER_CLASS = 30  # The usual training set of Caltech-101. All classes need one number, to train in step.
 _RANKED_PER_CLASS = 8  # Ranking runs every class's filters on every example, so it takes a sample.
@@ -45,7 +44,6 @@ class SelectedStart(TrainingStage):
     epochs: int = fixed(0)  # That flag is the gate's. This stage takes pretrain_epochs.
     batch_size: int = fixed(2)  # Of each class, so that its few examples give many updates.
     schedule: str = fixed("constant")
-    constraints: Constraints = group(Constraints())
 
     def fit(self, key: Array, gate: Gate, examples: Examples, labels: np.ndarray, stages: Stages) -> Params:
         def rbm(filters: int) -> Term:
@@ -70,23 +68,15 @@ class SelectedStart(TrainingStage):
         trained = stage.train(key, objective, start, evidence(np.stack(rows, 1)), model, monitor=monitor)
 
         merged = {name: array.mean(0) for name, array in trained.items()}
-        merged |= {name: jnp.concatenate(trained[name], -1) for name in ("weights", "hidden_bias")}
+        merged |= {name: jnp.concatenate(trained[name], -1) for name in _OF_UNITS}
         sample = evenly_over_classes(rng, labels, _RANKED_PER_CLASS * classes)
         max_pooled = jax.jit(lambda given: conditional(rbm(each * classes), merged, given, "h").max((1, 2)))
         ranking = rank_features(map_rows(max_pooled, evidence(sample), chunk_size=8), labels[sample])
         started = models.split_rbm(merged, ranking, fresh)
         if gate.other_filter_size not in (0, gate.filter_size):
             started["component1"] = fresh["component1"]
-        started["component1"] |= {name: merged[name] for name in merged.keys() - {"weights", "hidden_bias"}}
+        started["component0"] = fresh["component0"] | {name: started["component0"][name] for name in _OF_UNITS}
         return started
-
-    def projections(self, model: Term) -> list[optax.GradientTransformation]:
-        return [_for_each_class(constraint) for constraint in self.constraints.on(model)]
-
-
-def _for_each_class(constraint: optax.GradientTransformation) -> optax.GradientTransformation:
-    """A constraint that has no state, on parameters [class, ...]."""
-    return optax.stateless(jax.vmap(lambda step, params: constraint.update(step, constraint.init(params), params)[0]))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pgbm_jax.localisation.box_rules import BoxRule
 from pgbm_jax.localisation.cdbn_features import CdbnFeatures
 from pgbm_jax.localisation.features import PrincipalComponents
 from pgbm_jax.localisation.gate import Gate
+from pgbm_jax.localisation.motifs import MotifStart
 from pgbm_jax.localisation.object_gate import ObjectGate, ObjectRecipe
 from pgbm_jax.localisation.pixels import PixelSwitches
 from pgbm_jax.localisation.plain import PlainGate
@@ -21,8 +22,9 @@ from pgbm_jax.vision.tokens import Backbone
 
 FEATURES = collections.ChainMap[str, Any](backbones.CATALOGUE, {"cdbn": CdbnFeatures})
 GATES: dict[str, Any] = {"convolutional": Gate, "objects": ObjectGate, "plain": PlainGate}
+_STARTS = {"random": None, "motifs": MotifStart, "selection": SelectedStart}
 # Where two declare one flag, the first gives its default.
-_COMMON = (PrincipalComponents, GateTraining, SelectedStart, BoxRule, PixelSwitches)
+_COMMON = (PrincipalComponents, GateTraining, MotifStart, SelectedStart, BoxRule, PixelSwitches)
 
 
 def _is_for_classes(settings: "LocaliserSettings") -> bool:
@@ -38,8 +40,8 @@ class LocaliserSettings(FlatSettings):
     )
     start: str = setting(
         "random",
-        "The gate's first filters: random, or chosen from each class's own.",
-        choices=("random", "selection"),
+        "The gate's first filters: random, what recurs in the images, or chosen from each class's own.",
+        choices=_STARTS,
         used_if=_is_for_classes,
     )
     seed: int = setting(0, "Decides the training images, the starting weights and every sample.", below=2**32)
@@ -66,8 +68,8 @@ class LocaliserSettings(FlatSettings):
         kinds = {"features": FEATURES[self.features], "gate": GATES[self.gate], "pixels": PixelSwitches}
         if _is_for_classes(self):
             kinds |= {"training": GateTraining, "box_rule": BoxRule}
-            if self.start == "selection":
-                kinds["selection"] = SelectedStart
+            if start := _STARTS[self.start]:
+                kinds["start"] = start
             if not (kinds["features"] is CdbnFeatures and self.binary):
                 kinds["projection"] = PrincipalComponents
         return {name: part_from(kind, self) for name, kind in kinds.items()}

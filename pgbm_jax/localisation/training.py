@@ -12,14 +12,13 @@ from jax import Array
 
 from pgbm_jax import learning
 from pgbm_jax.energy import Term
-from pgbm_jax.energy.terms import Params
+from pgbm_jax.energy.terms import Bias, Params, Precision
 from pgbm_jax.learning.training_stage import TrainingStage
-from pgbm_jax.localisation.constraints import Constraints
 from pgbm_jax.localisation.features import Examples
 from pgbm_jax.localisation.gate import Gate
 from pgbm_jax.networks import CDBN, CPGDN, Layer
-from pgbm_jax.networks.layer import sparse_contrastive
-from pgbm_jax.support.configs import group, setting
+from pgbm_jax.networks.layer import hidden_blocks, sparse_contrastive
+from pgbm_jax.support.configs import setting
 from pgbm_jax.vision.hints import centre_and_border, from_switch_map, on_collage
 
 
@@ -57,7 +56,9 @@ class GateTraining(SelfTraining):
 
     generative_weight: float = setting(0.0, "The weight of the contrastive loss.")
     guidance_weight: float = setting(1.0, "The weight of the loss on hinted switches. At 0 there are no hints.")
-    constraints: Constraints = group(Constraints())
+    hold_biases: bool = setting(
+        False, "Keep the biases and precisions of the gate's inputs and switches as they start."
+    )
     centre: float = setting(
         0.5, "The first hint: an ellipse with this share of each side is object.", positive=True, used_if=_is_hinted
     )
@@ -78,7 +79,9 @@ class GateTraining(SelfTraining):
         return [from_switch_map(switch_map, self.object_share, self.clutter_share) for switch_map in switch_maps]
 
     def projections(self, model: Term) -> list[optax.GradientTransformation]:
-        return self.constraints.on(model)
+        hidden = hidden_blocks(model)
+        held = model.map_leaves(lambda leaf: isinstance(leaf, Bias | Precision) and leaf.view.block.name not in hidden)
+        return [optax.masked(optax.set_to_zero(), held)] if self.hold_biases else []
 
     def layer(self, gate: Gate, examples: Examples, start: Params, name: str) -> Layer:
         """The gate as the top layer of a CPGDN, for one round."""

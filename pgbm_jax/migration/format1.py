@@ -26,6 +26,8 @@ _DEFAULTS_OF_COMMANDS = {
     "pgbm-density": defaults.DENSITY,
     "pgbm-table": {"kinds": []},
 }
+# Constraints on the training of a localiser's gate. A model that was trained under them predicts without them.
+_RETIRED = ("zero_mean", "recentre")
 
 
 def upgrade_run(workdir: Path, run: _Json, names: Collection[str] | None) -> _Json:
@@ -38,7 +40,7 @@ def upgrade_run(workdir: Path, run: _Json, names: Collection[str] | None) -> _Js
             del identity["crop"]
             identity |= _crop_identity(workdir)
         # Format 1 also recorded settings that the chosen parts do not have.
-        identity = {name: value for name, value in identity.items() if name in names}
+        identity = {name: value for name, value in identity.items() if name in names} | _retired(command, identity)
     return {**run, "identity": identity}
 
 
@@ -50,7 +52,9 @@ def upgrade_results(results: _Json, identity: _Json, names: Collection[str] | No
         return results
     settings = plain | results["settings"]
     gone = [name for name in plain if names is not None and name not in names and settings[name] == plain[name]]
-    return {**results, "settings": {name: value for name, value in settings.items() if name not in gone}}
+    retired = _retired(results["command"], settings)
+    kept = {name: value for name, value in settings.items() if name not in (*gone, *retired)}
+    return {**results, "settings": kept, **({"retired_settings": retired} if retired else {})}
 
 
 def upgrade_model(params: Any, metadata: _Json) -> tuple[Any, _Json]:
@@ -94,6 +98,11 @@ def unrecorded_report(page: Path) -> list[str]:
         return []
     charts = [page.with_name(f"{page.stem}-{name}.png") for name in re.findall(r"^!\[(\w+)\]", rest, re.MULTILINE)]
     return [page.name, *(chart.name for chart in charts if chart.is_file() and b"by pgbm-report" in chart.read_bytes())]
+
+
+def _retired(command: str, settings: _Json) -> _Json:
+    """Those that the run used. It cannot go on without them, and its report must not hide them."""
+    return {name: settings[name] for name in _RETIRED if command == "pgbm-localize" and settings[name]}
 
 
 def _encoding(stored: _Json, shape: Sequence[int], scaling: Any) -> _Json:

@@ -140,6 +140,14 @@ LOCALISER: dict[str, Any] = {
     "object_bias": 0.2,
     "pixel_coupling": 0.6,
     "colour_width": 8.0,
+    # Format 1 had no such settings, and behaved as these values do.
+    "surround": 0.0,
+    "precisions": [1.0, 1.0],
+    "relevant_bias": 0.0,
+    "temperature": 1.0,
+    "box_floor": 0.0,
+    "box_power": 1.0,
+    "box_spread": 0.0,
 }
 RECOGNISER: dict[str, Any] = {
     "encoder": "rbm",

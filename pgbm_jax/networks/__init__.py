@@ -1,10 +1,11 @@
 """Flax NNX modules."""
 
-from pgbm_jax.networks.cdbn import CDBN, CPGDN, Projection
+from pgbm_jax.networks.cdbn import CDBN, CPGDN
 from pgbm_jax.networks.convnet import ConvNet
 from pgbm_jax.networks.dinov2 import Dinov2, load_dinov2
 from pgbm_jax.networks.layer import Layer
 from pgbm_jax.networks.objectives import CrossEntropy, network_params, with_params
+from pgbm_jax.networks.projection import Projection
 from pgbm_jax.networks.stack import DeepStack
 
 __all__ = [

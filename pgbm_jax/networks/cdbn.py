@@ -15,13 +15,15 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from pgbm_jax.energy import Evidence, Pooled, Term, conditional, products
+from pgbm_jax.energy import Evidence, Pooled, Term, conditional
 from pgbm_jax.energy.terms import Params
 from pgbm_jax.inference import map_rows, mean_field
 from pgbm_jax.learning import Stages
 from pgbm_jax.networks.layer import Layer
+from pgbm_jax.networks.projection import Projection
 
 Maps = Array | np.ndarray
+_RAREST = 1e-6  # Below this, one less a probability is mostly rounding, which a temperature would magnify.
 
 
 class _EnergyLayer(nnx.Module):
@@ -105,23 +107,6 @@ class CDBN(nnx.Module):
         return map_rows(lambda chunk: _apply(self, *chunk), rows, chunk_size) if len(self.layers) else rows
 
 
-class Projection(nnx.Module):
-    """(x ** power - mean) @ matrix, over the channels: it readies features for Gaussian units."""
-
-    def __init__(self, mean: Array, matrix: Array, power: float = 1.0):
-        self.mean = nnx.Param(jnp.asarray(mean))
-        self.matrix = nnx.Param(jnp.asarray(matrix))
-        self.power = power
-
-    def __call__(self, maps: Array) -> Array:
-        return products.matmul(maps.astype(float) ** self.power - self.mean[...], self.matrix[...])
-
-    def transform(self, maps: Maps, chunk_size: int = 20) -> np.ndarray:
-        """As a call, for any number of maps. Those that are held in float16, to save memory, stay so."""
-        dtype = np.float16 if maps.dtype == np.float16 else np.float32
-        return map_rows(lambda chunk: np.asarray(_apply(self, chunk), dtype), maps, chunk_size)
-
-
 class CPGDN(nnx.Module):
     """The convolutional point-wise gated deep network: a `convolutional_pgbm`, as (model, params), on a CDBN.
 
@@ -132,13 +117,22 @@ class CPGDN(nnx.Module):
         projection: Maps the CDBN's channels to the gate's. With None, the gate reads the pooled maps as they are.
         gate: The top layer, with its `model` and `params`.
         sweeps: Its mean-field sweeps.
+        temperature: Its output is 1 - P(irrelevant) ** (1 / temperature), which above 1 saturates later.
     """
 
-    def __init__(self, below: CDBN, projection: Projection | None, gate: tuple[Term, Params], sweeps: int):
+    def __init__(
+        self,
+        below: CDBN,
+        projection: Projection | None,
+        gate: tuple[Term, Params],
+        sweeps: int,
+        temperature: float = 1.0,
+    ):
         self.below = below
         self.projection = projection
         self.gate = _EnergyLayer(*gate)
         self.sweeps = sweeps
+        self.temperature = temperature
 
     @classmethod
     def fit(
@@ -194,7 +188,7 @@ class CPGDN(nnx.Module):
         if projection is not None and not isinstance(projection, Projection):
             projection = projection(maps, present)
         if projection is not None:
-            maps = projection.transform(maps, plan.batch_size)
+            maps = projection.transform(maps, present, plan.batch_size)
             _check_channels([plan.model], maps.shape[-1])
         params = plan.fit(key, Evidence({"v": maps, **switches}, known, present), stages)
         return cls(below, projection, (plan.model, params), plan.sweeps)
@@ -202,8 +196,10 @@ class CPGDN(nnx.Module):
     def __call__(self, maps: Array, present: Array | None = None) -> tuple[Array, Array]:
         """The probability that each top-level position is relevant, [batch, rows, columns], and which are present."""
         maps, present = self.below(maps, present)
-        given = Evidence({"v": maps if self.projection is None else self.projection(maps)}, present=present)
-        return mean_field(self.gate.model, self.gate.params, given, sweeps=self.sweeps)["z"][..., 0], present
+        given = Evidence({"v": maps if self.projection is None else self.projection(maps, present)}, present=present)
+        switches = mean_field(self.gate.model, self.gate.params, given, sweeps=self.sweeps)["z"]
+        irrelevant = switches[..., 1:].sum(-1).clip(_RAREST)
+        return (1 - irrelevant ** (1 / self.temperature)) * present, present
 
     def transform(self, maps: Maps, present: Maps | None = None, chunk_size: int = 20) -> tuple[np.ndarray, np.ndarray]:
         """As a call, for any number of maps: it works on `chunk_size` at a time, and returns NumPy arrays."""

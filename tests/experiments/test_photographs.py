@@ -1,4 +1,5 @@
 import csv
+import json
 import shutil
 from pathlib import Path
 
@@ -9,8 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from pgbm_experiments import localize, predict, recognize, report
+from pgbm_jax.data import caltech
 from pgbm_jax.localisation import Localiser, load_localiser
 from pgbm_jax.recognition import Recogniser, load_recogniser
+from pgbm_jax.recognition.encoder import Encoder
 from pgbm_jax.workdir import load_model
 from tests import samples
 from tests.experiments import commands
@@ -102,11 +105,24 @@ def test_the_papers_method_runs_and_a_small_class_is_used_whole(photographs, tmp
     assert (tmp_path / "figures/gate_filters.png").exists()
 
 
-def test_the_papers_preset_has_no_hints_and_selects_filters_for_many_classes(photographs, tmp_path):
+def test_the_cpgdn_finds_objects_from_the_likelihood_with_distinct_filters_in_both_components(photographs, tmp_path):
+    flags = {"preset": "paper", "classes": ("rings",), "filter_size": 5, "rounds": 1, "examples": 60, "epochs": 2}
+    results = run_localize(photographs, tmp_path, **flags)
+    assert results["mean_iou"] > results["baselines"]["central_box"]["mean_iou"] + 0.15
+    assert min(results["moved"]["centre_correlation"]) > 0.6
+    localiser = load_localiser(tmp_path)
+    for name in ("component0", "component1"):
+        filters = np.reshape(localiser.params["gate"][name]["weights"], (-1, 8)).T
+        assert np.median(np.sort(np.corrcoef(filters))[:, -2]) < 0.8
+    for picture in (Image.new("L", (200, 1)), Image.new("RGB", (30, 30), "white")):
+        assert np.isfinite(localiser.switch_map(picture)).all()
+
+
+def test_the_papers_preset_has_no_hints_and_one_design_for_any_number_of_classes(photographs, tmp_path):
     for name in "abcdef":
         shutil.copytree(photographs / "images/rings", tmp_path / name)
     many, one = (localize.configure(images=str(tmp_path), preset="paper", classes=c).localiser for c in ((), ("a",)))
-    assert (many.start, one.start) == ("selection", "random")
+    assert many.start == one.start == "motifs" and many != one
     for settings in (many, one):
         assert settings.generative_weight and settings.sweeps > 1
         assert not settings.guidance_weight and not settings.collages
@@ -119,6 +135,16 @@ def test_a_plain_network_learns_from_the_same_hints_and_is_named_in_the_report(p
     assert "| **A plain network**, cdbn, few-classes | " in report.run(report.Config(), tmp_path)
     with pytest.raises(ValueError, match="no likelihood"):
         run_localize(photographs, tmp_path / "refused", gate="plain", preset="paper")
+
+
+def test_classes_that_ran_one_at_a_time_share_a_table_with_their_mean(localised, tmp_path):
+    results = commands.results(localised)
+    for name, overlap in {"ant": 0.2, "bee": 0.3, "cat": 0.7}.items():
+        (tmp_path / name).mkdir()
+        own = results | {"mean_iou": overlap, "settings": results["settings"] | {"classes": [name]}}
+        (tmp_path / name / "results.json").write_text(json.dumps(own), "utf-8")
+    page = report.run(report.Config(brief=True), tmp_path)
+    assert "| bee | 0.300 | " in page and "| Mean | 0.400 | " in page and "### bee" not in page
 
 
 def test_a_truncated_image_is_named_before_any_training(photographs, tmp_path):
@@ -182,10 +208,26 @@ def test_an_rbm_encodes_even_a_sliver_or_a_blank(photographs, tmp_path):
         assert np.isfinite(load_recogniser(tmp_path).features(picture)).all()
 
 
+def test_true_boxes_crop_for_the_plain_encoder(photographs, tmp_path, monkeypatch):
+    seen, encode = [], Encoder.encode
+    monkeypatch.setattr(Encoder, "encode", lambda self, image: seen.append(image.size) or encode(self, image))
+    annotations = shutil.copytree(photographs / "Annotations", tmp_path / "boxes")
+    flags = {"encoder": "plain", "crop": "true", "annotations": str(annotations), "activity": 0.05}
+    results = run_recognize(photographs, tmp_path / "run", **flags)
+    true = caltech.read_boxes(annotations, caltech.object_classes(photographs / "images"))
+    assert sorted(seen) == sorted(tuple(np.maximum(box[2:] - box[:2], 16)) for box in true.values())
+    assert results["accuracy"] > 90 and "cropped to their object" in results["data_notes"][0]
+    assert "| plain " in report.run(report.Config(), tmp_path)
+    min((annotations / "rings").iterdir()).unlink()
+    with pytest.raises(ValueError, match="every image's box"):
+        run_recognize(photographs, tmp_path / "other", **flags)
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         ({"train_per_class": 12}, "Faces has 12"),
+        ({"crop": "true"}, "need each other"),
         ({"crop": "absent"}, "--crop must be"),
         ({"classes": ("rings",)}, "single class"),
         ({"classes": ("ants", "rings")}, "no class ants"),

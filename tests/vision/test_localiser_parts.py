@@ -8,11 +8,15 @@ from PIL import Image
 from pgbm_jax import inference, models
 from pgbm_jax.data import caltech
 from pgbm_jax.data.images import read_image
+from pgbm_jax.energy import conditional
 from pgbm_jax.localisation.baselines import tuned_baselines
+from pgbm_jax.localisation.box_rules import BoxRule
 from pgbm_jax.localisation.cdbn_features import CdbnFeatures
-from pgbm_jax.localisation.constraints import Constraints
+from pgbm_jax.localisation.features import Examples
 from pgbm_jax.localisation.gate import Gate
+from pgbm_jax.localisation.motifs import MotifStart
 from pgbm_jax.localisation.plain import PlainGate
+from pgbm_jax.localisation.training import GateTraining
 from pgbm_jax.vision import boxes
 from tests import oracles
 from tests.tiny import random_params
@@ -20,10 +24,9 @@ from tests.tiny import random_params
 MODEL = models.convolutional_pgbm(2, (2, 1), (5, 3), (4, 2))
 
 
-def stepped(constraints, params, step):
-    optimiser = optax.chain(*constraints.on(MODEL))
-    updates = jax.tree.map(lambda leaf: np.full_like(leaf, step), params)
-    return optax.apply_updates(params, optimiser.update(updates, optimiser.init(params), params)[0])
+def examples_of(maps, present=None):
+    present = np.ones(maps.shape[:3], bool) if present is None else present
+    return Examples(maps.astype(np.float16), present, np.arange(len(maps)), (), 1.0)
 
 
 def test_each_component_has_its_own_filter_size_and_pool(rng):
@@ -37,25 +40,54 @@ def test_each_component_has_its_own_filter_size_and_pool(rng):
         models.convolutional_pgbm(2, (2, 1), (5, 3, 3))
 
 
-def test_held_biases_stay_and_filters_lose_a_share_of_their_mean():
-    before = random_params(MODEL)
-    after = stepped(Constraints(zero_mean=0.25, hold_biases=True), before, 1)
-    assert_allclose(after["switch_bias"], before["switch_bias"], atol=1e-6)
-    for old, new in zip(oracles.components(before), oracles.components(after), strict=True):
-        assert_allclose(new["visible_bias"], old["visible_bias"], atol=1e-6)
-        assert_allclose(new["hidden_bias"], old["hidden_bias"] + 1, atol=1e-6)
-        assert_allclose(new["weights"].mean((0, 1, 2)), 0.75 * (old["weights"].mean((0, 1, 2)) + 1), atol=1e-5)
+def test_held_terms_stay_and_the_units_learn():
+    model = Gate(filters=(2, 1)).energy(2)
+    params = model.init(jax.random.key(0))
+    optimiser = optax.chain(*GateTraining(hold_biases=True).projections(model))
+    steps, _ = optimiser.update(jax.tree.map(np.ones_like, params), optimiser.init(params), params)
+    inputs = {"visible_bias": [0], "precision": [0], "hidden_bias": [1], "weights": [1]}
+    assert jax.tree.map(lambda step: np.unique(step).tolist(), steps) == {
+        "component0": inputs,
+        "component1": inputs,
+        "switch_bias": [0],
+    }
 
 
-def test_a_relevant_pattern_moves_to_the_middle_of_its_filter_and_stays():
-    params = jax.tree.map(np.zeros_like, random_params(MODEL))
-    params["component0"]["weights"][[0, 2], [3, 2], 1, [0, 1]] = 1
-    params["component1"]["weights"][0, 0] = 1
-    others = params["component1"]["weights"]
-    for _ in range(4):
-        params = stepped(Constraints(recentre=True), params, 0)
-    assert np.argwhere(params["component0"]["weights"]).tolist() == [[2, 2, 1, 0], [2, 2, 1, 1]]
-    assert_array_equal(params["component1"]["weights"], others)
+def test_the_precisions_and_the_bias_give_the_first_odds_of_a_switch(rng):
+    gate, v = Gate(filters=(1, 1), precisions=(0.5, 2), relevant_bias=-3), rng.normal(size=(1, 3, 3, 2))
+    given = {"v": v, "h0": np.zeros((1, 3, 3, 1)), "h1": np.zeros((1, 3, 3, 1))}
+    z = conditional(gate.energy(2), gate.random_params(jax.random.key(0), examples_of(v)), given, "z")
+    assert_allclose(np.log(z[..., 0] / z[..., 1]), 0.75 * (v**2).sum(-1) - 3, atol=1e-3)
+
+
+def test_motifs_are_what_recurs_once_in_every_map_and_padding_is_not_read(rng):
+    pattern, maps = rng.normal(size=(3, 3, 4)), rng.normal(0, 0.3, (20, 10, 10, 4))
+    for one, (row, column) in zip(maps, rng.integers(6, size=(20, 2)), strict=True):
+        one[row : row + 3, column : column + 3] += pattern
+    present = np.broadcast_to(np.arange(10) < 8, (20, 10, 10))
+    gate, start = Gate(filters=(8, 4), filter_size=3, other_filter_size=1), MotifStart(seed=0, start_scales=(0.5, 1))
+    params, padded = (
+        start.fit(jax.random.key(0), gate, examples_of(own, present), np.zeros(20, int), None)
+        for own in (maps, np.where(present[..., None], maps, 50))
+    )
+    jax.tree.map(assert_array_equal, params, padded)
+    assert np.abs(params["component0"]["weights"] - 0.5 * pattern[..., None]).max((0, 1, 2)).min() < 0.15
+    others = params["component1"]["weights"][0, 0].T
+    assert np.sort(np.linalg.norm(others[:, None] - others, axis=-1))[:, 1].min() > 0.3
+
+
+def test_a_floor_takes_an_even_ground_away_and_a_spread_averages_boxes():
+    switch_map = np.full((20, 20), 0.4)
+    switch_map[2:10, 4:16], switch_map[4:8, 8:12] = 0.55, 0.9
+
+    def box(**settings):
+        return 20 * BoxRule(box_rule="blob", **settings).apply(switch_map)
+
+    assert_allclose(box(box_threshold=0.2), [0, 0, 20, 20])
+    assert_allclose(box(box_threshold=0.2, box_floor=0.1), [4, 2, 16, 10])
+    assert_allclose(box(box_threshold=0.4, box_floor=0.1), [8, 4, 12, 8])
+    assert_allclose(box(box_threshold=0.4, box_floor=0.1, box_power=2), [4, 2, 16, 10])
+    assert_allclose(box(box_threshold=0.25, box_floor=0.1, box_spread=0.2), [5.6, 2.8, 14.4, 9.2])
 
 
 def test_the_zoom_is_picked_by_cells_and_not_by_share_of_the_image(monkeypatch):
