@@ -31,6 +31,11 @@ from pgbm_jax.workdir import Workdir
 
 _FEW_CLASSES = 5  # Up to here a gate has the filters to learn each class, and beyond it learns objects in general.
 _EXAMPLES_SHOWN = 18
+# Whoever gives one of these means the gate that learns from hints, or a change to it.
+_OF_THE_HINTED_GATE = {
+    *("centre", "border", "rounds", "object_share", "clutter_share", "guidance_weight", "generative_weight"),
+    *("collages", "continued_share", "background", "gate", "binary"),
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -78,12 +83,14 @@ def configure(**given: Any) -> Config:
 
 
 def _suited_preset(config: Config, given: Mapping[str, Any]) -> str:
-    """One folder is taken for unrelated photographs, unless a flag is given that only the gate for classes has."""
+    """A backbone takes one folder for unrelated photographs, unless a flag is given that only the other gate has."""
     for_objects = configs.updated(config.localiser, {"gate": "objects"})
     if config.localiser == for_objects:
         return "objects"
     if not (source := backbones.CATALOGUE.get(config.localiser.features)):
-        return "few-classes" if _class_count(config) <= _FEW_CLASSES else "many-classes"
+        if (count := _class_count(config)) == 1 and not given.keys() & _OF_THE_HINTED_GATE:
+            return "paper"
+        return "few-classes" if count <= _FEW_CLASSES else "many-classes"
     is_for_classes = config.classes or given.keys() & {"gate", *for_objects.unused()}
     return "objects" if source.attends and not is_for_classes and _class_count(config) == 1 else "dinov2"
 

@@ -157,7 +157,8 @@ def _scored_images(run: Run) -> str:
 
 def _boxes(runs: list[Run]) -> str:
     """The models are in the order of their commands. Each baseline stands once, at its best."""
-    models, baselines = [], {}
+    models = []
+    baselines: dict[str, tuple[str, ...]] = {}
     for run in runs:
         moved = run.results.get("moved")
         kind = "A plain network" if run.settings["gate"] == "plain" else "The gate"

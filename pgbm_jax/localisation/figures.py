@@ -38,7 +38,7 @@ def bare_switch_maps(localiser: Localiser, paths: Sequence[Path]) -> Figure:
         size = np.maximum(1, _PICTURE_SIDE * sides // sides.max())
         grey = Image.fromarray(np.uint8(255 * switch_map.clip(0, 1))).resize(tuple(size))
         pictures.append((Path(path).parent.name, np.asarray(grey.convert("RGB"))))
-    return plots.gallery(pictures, "Switch maps: white is relevant, black irrelevant and grey undecided")
+    return plots.gallery(pictures, "Switch maps: white is relevant, and black irrelevant")
 
 
 def objects(localiser: Localiser, paths: Sequence[Path]) -> Figure:

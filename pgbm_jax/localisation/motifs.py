@@ -1,7 +1,7 @@
 """A start for a gate: motifs for the relevant filters, and common small patterns for the irrelevant ones.
 
-A motif is a pattern that recurs once in every image. From random filters, contrastive divergence finds the objects less
-well, and makes all irrelevant filters alike.
+A motif is a pattern that recurs once in every image. Contrastive divergence then only has to refine the filters.
+From random ones it needs so many passes that it learns a few images by heart.
 """
 
 import dataclasses

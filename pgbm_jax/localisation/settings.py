@@ -32,7 +32,7 @@ def _is_for_classes(settings: "LocaliserSettings") -> bool:
 
 
 class LocaliserSettings(FlatSettings):
-    """The flags of pgbm-localize. The defaults suit one class of objects, on the features of a convolutional RBM."""
+    """The flags of pgbm-localize. The defaults are its preset few-classes: hints, on a convolutional RBM."""
 
     features: str = setting("cdbn", "What the gate reads: a learned layer, or a backbone's tokens.", choices=FEATURES)
     gate: str = setting(

@@ -105,15 +105,12 @@ def test_the_papers_method_runs_and_a_small_class_is_used_whole(photographs, tmp
     assert (tmp_path / "figures/gate_filters.png").exists()
 
 
-def test_the_cpgdn_finds_objects_from_the_likelihood_with_distinct_filters_in_both_components(photographs, tmp_path):
+def test_the_cpgdn_finds_objects_from_the_likelihood_alone(photographs, tmp_path):
     flags = {"preset": "paper", "classes": ("rings",), "filter_size": 5, "rounds": 1, "examples": 60, "epochs": 2}
-    results = run_localize(photographs, tmp_path, **flags)
+    results = run_localize(photographs, tmp_path, **flags, learning_rate=0.002)
     assert results["mean_iou"] > results["baselines"]["central_box"]["mean_iou"] + 0.15
     assert min(results["moved"]["centre_correlation"]) > 0.6
     localiser = load_localiser(tmp_path)
-    for name in ("component0", "component1"):
-        filters = np.reshape(localiser.params["gate"][name]["weights"], (-1, 8)).T
-        assert np.median(np.sort(np.corrcoef(filters))[:, -2]) < 0.8
     for picture in (Image.new("L", (200, 1)), Image.new("RGB", (30, 30), "white")):
         assert np.isfinite(localiser.switch_map(picture)).all()
 
@@ -126,6 +123,20 @@ def test_the_papers_preset_has_no_hints_and_one_design_for_any_number_of_classes
     for settings in (many, one):
         assert settings.generative_weight and settings.sweeps > 1
         assert not settings.guidance_weight and not settings.collages
+
+
+@pytest.mark.parametrize(
+    ("flags", "preset"),
+    [
+        ({}, "few-classes"),
+        ({"classes": ("rings",)}, "paper"),
+        ({"classes": ("rings",), "epochs": 2, "seed": 1}, "paper"),
+        ({"classes": ("rings",), "centre": 0.4}, "few-classes"),
+        ({"classes": ("rings",), "gate": "plain"}, "few-classes"),
+    ],
+)
+def test_one_class_gets_the_cpgdn_unless_a_flag_asks_for_hints(photographs, flags, preset):
+    assert localize.configure(images=str(photographs / "images"), **flags).preset == preset
 
 
 def test_a_plain_network_learns_from_the_same_hints_and_is_named_in_the_report(photographs, tmp_path):
@@ -218,7 +229,7 @@ def test_true_boxes_crop_for_the_plain_encoder(photographs, tmp_path, monkeypatc
     assert sorted(seen) == sorted(tuple(np.maximum(box[2:] - box[:2], 16)) for box in true.values())
     assert results["accuracy"] > 90 and "cropped to their object" in results["data_notes"][0]
     assert "| plain " in report.run(report.Config(), tmp_path)
-    min((annotations / "rings").iterdir()).unlink()
+    (annotations / "rings/annotation_0001.mat").unlink()
     with pytest.raises(ValueError, match="every image's box"):
         run_recognize(photographs, tmp_path / "other", **flags)
 
@@ -249,10 +260,22 @@ def test_the_models_of_format_1_open():
     )
 
 
-@pytest.mark.parametrize("flags", [{"examples": 450, "rounds": 1, "pretrain_epochs": 3}, {"preset": "paper"}])
-def test_a_short_run_finds_faces_better_than_the_central_box(data_dir, tmp_path, flags):
+def run_on_faces(data_dir, workdir, **flags):
     if not (root := data_dir / "caltech101").is_dir():
         pytest.skip("Caltech-101 is not there")
     paths = {"images": str(root / "101_ObjectCategories"), "annotations": str(root / "Annotations")}
-    results = localize.run(localize.configure(**paths, classes=("Faces",), moved_images=20, **flags), tmp_path)
+    return localize.run(localize.configure(**paths, classes=("Faces",), moved_images=20, **flags), workdir)
+
+
+def test_a_short_hinted_run_finds_faces_better_than_the_central_box(data_dir, tmp_path):
+    results = run_on_faces(data_dir, tmp_path, examples=450, rounds=1, pretrain_epochs=3)
     assert results["mean_iou"] > results["baselines"]["central_box"]["mean_iou"] + 0.1
+
+
+def test_the_cpgdn_beats_the_fixed_box_on_faces_with_distinct_filters_in_both_components(data_dir, tmp_path):
+    results = run_on_faces(data_dir, tmp_path)
+    assert results["mean_iou"] > results["baselines"]["fixed_for_class"]["mean_iou"]
+    for name in ("component0", "component1"):
+        weights = load_localiser(tmp_path).params["gate"][name]["weights"]
+        nearest = np.sort(np.corrcoef(weights.reshape(-1, weights.shape[-1]).T))[:, -2]
+        assert np.median(nearest) < 0.7

@@ -65,13 +65,14 @@ def test_motifs_are_what_recurs_once_in_every_map_and_padding_is_not_read(rng):
     for one, (row, column) in zip(maps, rng.integers(6, size=(20, 2)), strict=True):
         one[row : row + 3, column : column + 3] += pattern
     present = np.broadcast_to(np.arange(10) < 8, (20, 10, 10))
-    gate, start = Gate(filters=(8, 4), filter_size=3, other_filter_size=1), MotifStart(seed=0, start_scales=(0.5, 1))
+    gate, start = Gate(filters=(8, 4), filter_size=5, other_filter_size=1), MotifStart(seed=0, start_scales=(0.5, 1))
     params, padded = (
         start.fit(jax.random.key(0), gate, examples_of(own, present), np.zeros(20, int), None)
         for own in (maps, np.where(present[..., None], maps, 50))
     )
     jax.tree.map(assert_array_equal, params, padded)
-    assert np.abs(params["component0"]["weights"] - 0.5 * pattern[..., None]).max((0, 1, 2)).min() < 0.15
+    placed = np.lib.stride_tricks.sliding_window_view(params["component0"]["weights"], (3, 3), (0, 1))
+    assert np.abs(placed - 0.5 * pattern.transpose(2, 0, 1)[:, None]).max((2, 4, 5)).min() < 0.15
     others = params["component1"]["weights"][0, 0].T
     assert np.sort(np.linalg.norm(others[:, None] - others, axis=-1))[:, 1].min() > 0.3
 
