@@ -63,7 +63,8 @@ RBM is that of Larochelle and Murray (2011), who kept it to 23 hidden units so t
 
 LOCALISATION = f"""For all classes of Caltech-101, {_PAPER} give a mean IoU of 0.702
 and a CorLoc of 88.3. **Only rows above with a `paper` preset are of their model**, with our sizes, start and box rule,
-and with Gaussian inputs whose terms are held. It is trained on the likelihood. The other presets for classes are trained on hints.
+and with Gaussian inputs whose terms are held. It is trained on the likelihood.
+The other presets for classes are trained on hints.
 """
 
 OBJECTS = f"""Each method's best on the whole sets, as Siméoni et al. (FOUND, CVPR 2023) give them. Masks are refined
@@ -73,8 +74,8 @@ gate's fixed terms were chosen on 300 true masks of DUTS-TR.
 {markdown(["Method", "ECSSD, mask IoU", "DUTS-TE, mask IoU", "VOC07 trainval, CorLoc"], _OBJECTS)}"""
 
 RECOGNITION = f"""Accuracy in percent on Caltech-101, as given by {_PAPER} in their paper and its slides.
-**These figures are not of the models above.** Our `rbm` and `crbm` add several sizes, softened codes and whitening, which
-`plain` lacks. Only a localiser with a `paper` preset is a CPGDN.
+**These figures are not of the models above.** Our `rbm` and `crbm` add several sizes, softened codes and whitening,
+which `plain` lacks. Only a localiser with a `paper` preset is a CPGDN.
 
 {markdown(["Method", "15 a class", "30 a class"], _ACCURACIES)}"""
 

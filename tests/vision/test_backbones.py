@@ -151,7 +151,7 @@ def test_every_product_of_sift_and_of_the_codes_asks_for_true_float32():
 
     def codes(images):
         grid = sift.dense_sift(images)[0]
-        return encoder.part._log_odds_against_strongest("float32", encoder.params, grid, None)
+        return encoder.part._unit_scores("float32", encoder.params, grid, None)
 
     products = re.findall(r"stablehlo\.dot_general.*", jax.jit(codes).lower(np.ones((1, 24, 24))).as_text())
     assert len(products) >= 4 and all("HIGHEST, HIGHEST" in product for product in products)
