@@ -66,7 +66,7 @@ def motifs(rng: np.random.Generator, windows: np.ndarray, present: np.ndarray, c
     seeds = np.argwhere(present)[rng.choice(len(odds), count, p=odds / odds.sum())]
     means = windows[tuple(seeds.T)].reshape(count, -1)
     chosen = np.zeros((len(windows), *means.shape), np.float32)
-    for _ in range(_ROUNDS):
+    for _ in range(_ROUNDS if len(windows) > 1 else 0):  # A single map has no others, and keeps the seeds.
         for at, own in enumerate(map(sites, range(len(windows)))):
             # A map is matched against the others alone, or it would keep whatever site it had.
             chosen[at] = own[(own @ (means - chosen[at] / len(windows)).T).argmax(0)]

@@ -77,6 +77,14 @@ def test_motifs_are_what_recurs_once_in_every_map_and_padding_is_not_read(rng):
     assert np.sort(np.linalg.norm(others[:, None] - others, axis=-1))[:, 1].min() > 0.3
 
 
+def test_the_motifs_of_a_single_map_lie_where_it_is_busy():
+    maps = np.zeros((1, 9, 9, 1))
+    maps[0, 6, 6] = 2
+    gate, start = Gate(filters=(3, 1), filter_size=3), MotifStart(seed=0, start_scales=(1, 1))
+    params = start.fit(jax.random.key(0), gate, examples_of(maps), np.zeros(1, int), None)
+    assert params["component0"]["weights"].max((0, 1, 2)).tolist() == [2, 2, 2]
+
+
 def test_a_floor_takes_an_even_ground_away_and_a_spread_averages_boxes():
     switch_map = np.full((20, 20), 0.4)
     switch_map[2:10, 4:16], switch_map[4:8, 8:12] = 0.55, 0.9
