@@ -120,19 +120,21 @@ def _differing_in_class(runs: list[Run]) -> list[list[Run]]:
 
 
 def _over_classes(runs: list[Run], hardware: Hardware) -> str:
-    def row(name: str, own: list[Run]) -> list[str]:
-        def mean(parts: list[dict[str, Any]]) -> dict[str, Any]:
-            return {key: np.mean([part[key] for part in parts], 0) for key in _SCORE_KEYS}
+    rivals = [rival for rival in _RIVALS if all(rival in run.results["baselines"] for run in runs)]
+    rows = [[escaped(_classes(run)), *_mean_cells([run], rivals), hardware.time(run)] for run in runs]
+    header = ["Class", *_SCORE_NAMES, *(f"IoU of {rival.replace('_', ' ')}" for rival in rivals), "Time"]
+    return markdown(header, [*rows, ["Mean", *_mean_cells(runs, rivals), ""]])
 
-        results = [run.results for run in own]
-        moved = mean([one["moved"] for one in results]) if all("moved" in one for one in results) else None
-        rivals = [mean([one["baselines"][rival] for one in results])["mean_iou"] for rival in shown]
-        return [name, *_scores(mean(results), moved), *(f"{iou:.3f}" for iou in rivals)]
 
-    shown = [rival for rival in _RIVALS if all(rival in run.results["baselines"] for run in runs)]
-    rows = [[*row(escaped(_classes(run)), [run]), hardware.time(run)] for run in runs]
-    header = ["Class", *_SCORE_NAMES, *(f"IoU of {rival.replace('_', ' ')}" for rival in shown), "Time"]
-    return markdown(header, [*rows, [*row("Mean", runs), ""]])
+def _mean_cells(runs: list[Run], rivals: list[str]) -> list[str]:
+    results = [run.results for run in runs]
+    moved = _mean_scores([one["moved"] for one in results]) if all("moved" in one for one in results) else None
+    overlaps = [np.mean([one["baselines"][rival]["mean_iou"] for one in results]) for rival in rivals]
+    return [*_scores(_mean_scores(results), moved), *(f"{iou:.3f}" for iou in overlaps)]
+
+
+def _mean_scores(scores: list[dict[str, Any]]) -> dict[str, Any]:
+    return {key: np.mean([one[key] for one in scores], 0) for key in _SCORE_KEYS}
 
 
 def _classes(run: Run) -> str:
