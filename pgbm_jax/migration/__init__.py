@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from pgbm_jax.migration import format1
+from pgbm_jax.migration import format1, format2
 from pgbm_jax.migration.format1 import unrecorded_report
 
 __all__ = [
@@ -22,8 +22,8 @@ __all__ = [
     "upgrade_run",
 ]
 
-FORMAT = 2
-_STEPS = {1: format1}
+FORMAT = 3
+_STEPS = {1: format1, 2: format2}
 _STAMP = "_format"
 
 
