@@ -1,6 +1,7 @@
 """Blocks of units, and the gated views through which terms read them."""
 
 import dataclasses
+import operator
 from collections.abc import Mapping
 
 import jax
@@ -58,7 +59,7 @@ class Block:
     shape: tuple[int | None, ...] = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "shape", tuple(self.shape))
+        object.__setattr__(self, "shape", tuple(size if size is None else operator.index(size) for size in self.shape))
         if any(size is None or size < 1 for size in self.shape[self.map_rank :]):
             raise ValueError(f"Block {self.name!r} has shape {self.shape}: sizes must be positive, and None must lead.")
         if isinstance(self.unit, Pooled) and len(self.shape) <= self.unit.axes:
@@ -75,7 +76,7 @@ class Block:
     @property
     def fixed_shape(self) -> tuple[int, ...]:
         """The shape of the value at one position of the map, or of the whole value if there is no map."""
-        return tuple(size for size in self.shape if size is not None) + self.unit.event_shape
+        return tuple(size for size in self.shape if size is not None) + tuple(map(int, self.unit.event_shape))
 
     @property
     def rank(self) -> int:

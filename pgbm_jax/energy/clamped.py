@@ -10,7 +10,8 @@ from pgbm_jax.energy import draws, graph, validation
 from pgbm_jax.energy.blocks import PaddedState, State
 from pgbm_jax.energy.checks import check_terms
 from pgbm_jax.energy.colouring import Colouring, colouring
-from pgbm_jax.energy.evidence import Evidence, Given, aligned, as_evidence
+from pgbm_jax.energy.evidence import Evidence, Given, aligned, as_evidence, by_name
+from pgbm_jax.energy.floats import as_floats
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.energy.units import Context, Statistics, Value
 
@@ -35,11 +36,11 @@ class Clamped:
         evidence = as_evidence(given)
         validation.check_params(model, params)
         self.model = model
-        self.params = params
-        self.blocks = validation.blocks_by_name(model, evidence.values, like or {})
+        self.params = validation.float_params(model, params)
+        self.blocks = validation.blocks_by_name(model, evidence.values, by_name(like, "The state"))
         self.batch_shape, self.map_shape = validation.outer_shapes(self.blocks, evidence, like)
         if check_support:
-            validation.check_normalisable(model, params)
+            validation.check_normalisable(model, self.params)
             validation.check_support(self.blocks, evidence, self.batch_shape, self.map_shape)
         self.present = evidence.present
         self.observed = self.statistics(evidence.values)
@@ -61,7 +62,8 @@ class Clamped:
 
     def statistics(self, values: Mapping[str, Value]) -> dict[str, Statistics]:
         """The state that holds these values."""
-        return {name: self.model.block(name).unit.statistics(value) for name, value in values.items()}
+        named = by_name(values, "The state").items()
+        return {name: self.model.block(name).unit.statistics(as_floats(value)) for name, value in named}
 
     def values(self, state: State) -> dict[str, Array]:
         """The values, or their means, that a state holds."""
@@ -98,8 +100,9 @@ class Clamped:
 
     def start(self, values: Mapping[str, Value] | None = None) -> dict[str, Statistics]:
         """A whole state: the evidence, then `values`, then units without a preference."""
-        self.check_start(values or {})
-        chosen = self.statistics(values or {})
+        values = by_name(values, "The start")
+        self.check_start(values)
+        chosen = self.statistics(values)
         return {
             name: self.settle(name, chosen[name] if name in chosen else block.unit.mean(self.neutral(name)))
             for name, block in self.blocks.items()

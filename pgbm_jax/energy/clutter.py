@@ -55,7 +55,8 @@ def robust(
         levels: How many evenly spaced values are told apart. By default 16, or the states of categorical units.
         span: The lowest and the highest of those values.
         image_shape: [height, width] or [height, width, channels], to couple the switches of a block of a fixed size
-            to their nearest neighbours. Those of a map are always coupled.
+            to their nearest neighbours. Those of a map are always coupled. `restore` then takes images, or the
+            flat rows of the clean block.
         edges: Or integers [edges, 2], to couple them along a graph, as for `pairwise`.
 
     Returns:
@@ -70,6 +71,8 @@ def robust(
         ['v', 'h', 'seen', 'cover', 'depth', 'histogram', 'rates']
     """
     clean = model.block(name)
+    span = float(span[0]), float(span[1])
+    image_shape = None if image_shape is None else tuple(map(int, image_shape))
     if isinstance(clean.unit, Pooled):
         raise ValueError(f"The units of {name!r} are pooled, and a robust input needs units that stand alone.")
     is_numeric = not isinstance(clean.unit, Categorical)
@@ -89,7 +92,7 @@ def robust(
     directions = len(graph.steps) if isinstance(graph, Offsets) else 1
     return compose(
         clean=model,
-        emission=Emission(model.block(name), seen, cover, depth, histogram, is_numeric, span),
+        emission=Emission(model.block(name), seen, cover, depth, histogram, is_numeric, span, image_shape),
         transitions=Transitions(cover, Block("rates", Dirichlet(2), (directions, 2)), graph),
         histogram_prior=bias(histogram, _CONCENTRATION - 1),
     )
@@ -106,6 +109,7 @@ class Emission(Term):
     histogram: Block
     is_numeric: bool
     span: tuple[float, float]
+    image_shape: tuple[int, ...] | None = None
 
     @property
     def blocks(self) -> tuple[Block, ...]:

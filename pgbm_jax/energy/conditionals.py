@@ -66,7 +66,7 @@ def conditional(model: Term, params: Params, given: Given, name: str) -> Value:
     is_coupled = conditioned.colouring(name) is not None
     if missing := (neighbours if is_coupled else neighbours - {name}) & lacking:
         raise ValueError(f"The conditional of {name!r} needs all of {', '.join(sorted(missing))}.")
-    validation.check_normalisable(model, params)
+    validation.check_normalisable(model, conditioned.params)
     read = evidence if is_coupled else evidence._replace(values=others)
     validation.check_support(conditioned.blocks, read, *validation.outer_shapes(conditioned.blocks, evidence))
     state = conditioned.start(evidence.values if is_coupled else None)

@@ -16,6 +16,7 @@ from pgbm_jax.energy._focus import OnColour, OnUnit
 from pgbm_jax.energy._tables import unfolded, weights_by_slot
 from pgbm_jax.energy.blocks import Block, PaddedState, State
 from pgbm_jax.energy.evidence import aligned
+from pgbm_jax.energy.floats import as_floats
 from pgbm_jax.energy.terms import Params, Term, checked, sum_trailing
 from pgbm_jax.energy.topology import AllPairs, Edges, Graph, Offsets
 from pgbm_jax.energy.units import Statistics, Switch, Unit
@@ -40,7 +41,7 @@ class Pairwise(Term):
         return {self.units.name: self.edges}
 
     def init(self, key: Array) -> Array:
-        return jnp.full(len(self.edges.pairs), self.initial, float)
+        return jnp.full(len(self.edges.pairs), as_floats(self.initial), float)
 
     def energy(self, params: Array, state: State) -> Array:
         statistics = state[self.units.name]
@@ -84,7 +85,7 @@ class _KernelCoupling(Term):
         return self.features is None or {"weights": True, "log_width": False}
 
     def _params(self, shape: tuple[int, ...]) -> Params:
-        weights = jnp.full(shape, self.initial, float)
+        weights = jnp.full(shape, as_floats(self.initial), float)
         if self.features is None:
             return weights
         return {"weights": weights, "log_width": jnp.full((), math.log(self.width), float)}

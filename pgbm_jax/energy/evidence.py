@@ -41,7 +41,20 @@ Given = Evidence | Mapping[str, Value]
 
 def as_evidence(given: Given | None) -> Evidence:
     """Evidence from any form that functions accept."""
-    return given if isinstance(given, Evidence) else Evidence(given or {})
+    evidence = given if isinstance(given, Evidence) else Evidence(by_name(given, "Evidence"))
+    by_name(evidence.values, "Evidence.values")
+    by_name(evidence.known, "Evidence.known")
+    return evidence
+
+
+def by_name(values: Mapping[str, Any] | None, title: str) -> Mapping[str, Any]:
+    """Refuses anything but a mapping from the names of blocks, or None for an empty one."""
+    if values is not None and not isinstance(values, Mapping):
+        raise ValueError(
+            f"{title} must be a dictionary by block name, as in {{'v': x}}, and not a bare {type(values).__name__}. "
+            "`model.blocks` has the names."
+        )
+    return values or {}
 
 
 def aligned(mask: Mask, like: Array) -> Array:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pgbm_jax.energy._bilinear import Bilinear
+from pgbm_jax.energy.floats import as_floats
 
 DTYPES = ("float32", "bfloat16")
 # By default, a GPU rounds float32 operands to TF32 and a TPU to bfloat16.
@@ -15,7 +16,7 @@ EXACT = jax.lax.Precision.HIGHEST
 
 def matmul(left: Array, right: Array) -> Array:
     """`left @ right` in true float32 on every device."""
-    return jnp.matmul(left, right, precision=EXACT)
+    return jnp.matmul(as_floats(left), as_floats(right), precision=EXACT)
 
 
 def product(inputs: Array, weights: Array, dtype: str) -> Array:

@@ -14,6 +14,7 @@ from jax import Array
 
 from pgbm_jax.energy import products
 from pgbm_jax.energy.blocks import Block, State, View
+from pgbm_jax.energy.floats import as_floats
 from pgbm_jax.energy.topology import Edges, Graph, Offsets
 from pgbm_jax.energy.units import Gaussian, Pooled
 
@@ -86,7 +87,7 @@ class Bias(Term):
         return self.view.blocks
 
     def init(self, key: Array) -> Array:
-        return jnp.full(self.view.block.fixed_shape, self.initial, float)
+        return jnp.full(self.view.block.fixed_shape, as_floats(self.initial), float)
 
     def energy(self, params: Array, state: State) -> Array:
         return -sum_trailing(self.view.value(state) * params, self.view.block.rank)
@@ -111,7 +112,7 @@ class Precision(Term):
         return jnp.full(self.view.block.fixed_shape, math.log(self.initial - self.floor), float)
 
     def energy(self, params: Array, state: State) -> Array:
-        return sum_trailing(self.view.square(state) * (self.floor + jnp.exp(params)), self.view.block.rank) / 2
+        return sum_trailing(self.view.square(state) * (float(self.floor) + jnp.exp(params)), self.view.block.rank) / 2
 
     def weight_mask(self) -> bool:
         return False
@@ -141,7 +142,7 @@ class Dense(Coupling):
 
     def init(self, key: Array) -> Array:
         sizes = [math.prod(view.block.fixed_shape) for view in (self.source, self.target)]
-        return self.scale * jax.random.normal(key, sizes)
+        return as_floats(self.scale) * jax.random.normal(key, sizes)
 
     def energy(self, params: Array, state: State) -> Array:
         source, target = (_flat(view.value(state), view.block.rank) for view in (self.source, self.target))
@@ -157,7 +158,7 @@ class Conv(Coupling):
     def init(self, key: Array) -> Array:
         sides = (self.size,) * self.source.block.map_rank
         shape = (*sides, *self.source.block.fixed_shape, *self.target.block.fixed_shape)
-        return self.scale * jax.random.normal(key, shape)
+        return as_floats(self.scale) * jax.random.normal(key, shape)
 
     def energy(self, params: Array, state: State) -> Array:
         response = products.correlation(self.source.value(state), params, self.dtype)

@@ -101,7 +101,7 @@ def lattice_edges(shape: Sequence[int], periodic: bool = False) -> np.ndarray:
         >>> lattice_edges((2, 2)).tolist()
         [[0, 2], [1, 3], [0, 1], [2, 3]]
     """
-    units = np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
+    units = np.arange(math.prod(map(int, shape)), dtype=np.int32).reshape(shape)
     along_axes = []
     for axis, side in enumerate(shape):
         pairs = np.stack([units, np.roll(units, -1, axis)], -1)

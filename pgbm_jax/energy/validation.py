@@ -16,6 +16,7 @@ import numpy as np
 from pgbm_jax.energy.blocks import Block
 from pgbm_jax.energy.checks import TermKey
 from pgbm_jax.energy.evidence import Evidence, Given, Mask, as_array, as_evidence, on_host
+from pgbm_jax.energy.floats import as_floats
 from pgbm_jax.energy.quadratics import check_normalisable
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.energy.units import Moments, Pooled, Value
@@ -46,10 +47,23 @@ def check_params(model: Term, params: Params) -> None:
     _check_like(_initial_shapes(TermKey(model)), params, "params")
 
 
+def float_params(model: Term, params: Params) -> Params:
+    """The parameters as arrays of floats, but for those that `model.init` itself makes integers, such as indices."""
+    place = functools.partial(jax.tree_util.keystr, simple=True, separator="/")
+    dtypes = {place(path): like.dtype for path, like in jax.tree.leaves_with_path(_initial_shapes(TermKey(model)))}
+
+    def converted(path: Any, value: Any) -> Any:
+        return as_floats(value) if jnp.issubdtype(dtypes.get(place(path), float), jnp.floating) else value
+
+    return jax.tree.map_with_path(
+        converted, params, is_leaf=lambda path, _: place(path) in dtypes, is_leaf_takes_path=True
+    )
+
+
 def check_batch(model: Term, params: Params, batch: Given, weights: Any = None) -> None:
     """Refuses training data unless every block has one value for each row. Rows of weight 0 are only padding."""
     check_params(model, params)
-    check_normalisable(model, params)
+    check_normalisable(model, float_params(model, params))
     evidence = as_evidence(batch)
     blocks = blocks_by_name(model, evidence.values)
     for name, value in evidence.values.items():
@@ -204,7 +218,7 @@ def _one_hot_advice(block: Block) -> str:
 
 def _value_shape(block: Block, value: Value) -> Shape:
     if _is_tree(value):
-        return jax.eval_shape(lambda value: block.unit.value(block.unit.statistics(value)), value).shape
+        return jax.eval_shape(lambda value: block.unit.value(block.unit.statistics(value)), as_floats(value)).shape
     return tuple(as_array(value).shape)
 
 

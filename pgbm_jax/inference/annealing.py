@@ -82,7 +82,7 @@ def annealed_log_partition(
         return Estimate(value, error)
 
     # The rest only judges the estimate.
-    conditioned = conditioned.using(model, jax.lax.stop_gradient(params))
+    conditioned = conditioned.using(model, jax.lax.stop_gradient(conditioned.params))
     path_key, search_key = jax.random.split(jax.random.fold_in(key, chains))
     # Compiled whole, since its many small operations would otherwise each be compiled apart.
     search = jax.jit(lambda key, params, ends: modes.log_mass_of_modes(key, conditioned.using(model, params), ends))

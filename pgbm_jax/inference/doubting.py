@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array
 
 from pgbm_jax.energy import Moments, Term, validation
-from pgbm_jax.energy.evidence import Evidence, Given, as_evidence
+from pgbm_jax.energy.evidence import Evidence, Given, as_evidence, by_name
+from pgbm_jax.energy.floats import as_floats
 from pgbm_jax.energy.terms import Params
 from pgbm_jax.energy.units import Value
 from pgbm_jax.inference._jump_chain import LOG_ZERO, JumpChain, Rows
@@ -75,6 +76,7 @@ def doubt(
     """
     layout = Layout(model, mixture)
     evidence = as_evidence(given)
+    alternatives = {name: as_floats(logs) for name, logs in by_name(alternatives, "alternatives").items()}
     _check_inputs(model, params, evidence, alternatives, mixture, jumps)
     rows = len(next(iter(evidence.values.values())))
     known = layout.by_entry({name: (evidence.known or {}).get(name, True) for name in evidence.values}, False, rows) > 0
@@ -82,7 +84,7 @@ def doubt(
     alternative = np.where(known, layout.by_entry(alternatives, LOG_ZERO, rows), 0).clip(LOG_ZERO).astype(np.float32)
     if not (alternative < np.inf).all():
         raise ValueError("The alternatives of known units are logs of densities, and cannot be NaN or +inf.")
-    expansion = layout.expansion(params)
+    expansion = layout.expansion(validation.float_params(model, params))
     at_once = max(_ENTRIES_AT_ONCE // expansion.field.size, _LEAST_ROWS)
     seed = np.asarray(jax.random.key_data(key)).tolist()
 

@@ -11,7 +11,8 @@ from jax import Array
 from pgbm_jax import hardware
 from pgbm_jax.energy.blocks import State
 from pgbm_jax.energy.conditioned import Conditioned
-from pgbm_jax.energy.evidence import Given, as_array, on_host
+from pgbm_jax.energy.evidence import Given, on_host
+from pgbm_jax.energy.floats import as_floats
 from pgbm_jax.energy.graph import Order
 from pgbm_jax.energy.sweeps import Sweeps, update
 from pgbm_jax.energy.terms import Params, Term
@@ -143,13 +144,14 @@ def gibbs_mean(
 
 
 def checked_start(conditioned: Conditioned, state: Mapping[str, Value]) -> dict[str, Value]:
-    """Starting values as arrays. They are checked here, while they are concrete."""
+    """Starting values as arrays of floats. They are checked here, while they are concrete."""
     conditioned.check_start(state)
-    return {name: as_array(value) if type(value) in (list, tuple) else value for name, value in state.items()}
+    return {name: as_floats(value) for name, value in state.items()}
 
 
 def checked_betas(conditioned: Conditioned, betas: Any) -> Array:
     """Inverse temperatures at which the model has a distribution."""
+    betas = as_floats(betas)
     if (numbers := on_host(betas)) is not None:
         if not (np.isfinite(numbers) & (numbers >= 0)).all():
             raise ValueError("An inverse temperature must be finite, and not below 0.")

@@ -8,14 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.stats import binom
 
 from pgbm_jax.energy import graph
 from pgbm_jax.energy.blocks import State
 from pgbm_jax.energy.clutter import Emission
 from pgbm_jax.energy.conditioned import Conditioned
+from pgbm_jax.energy.evidence import by_name
+from pgbm_jax.energy.floats import as_floats
 from pgbm_jax.energy.products import matmul
 from pgbm_jax.energy.terms import Params, Term
-from pgbm_jax.energy.units import Value
+from pgbm_jax.energy.units import Moments, Value
 from pgbm_jax.inference.variational import free_energy_bound
 
 
@@ -55,11 +58,14 @@ def restore(
         key: Decides every draw.
         model: What `energy.robust` returns.
         params: Its parameters.
-        x: A batch of numbers within the model's span, or of one-hot categories. NaN marks what is missing.
-        given: A batch of any other blocks that are known, such as a label or a context.
+        x: A batch of numbers within the model's span, or of one-hot categories. NaN marks what is missing. A model
+            with an `image_shape` takes images, or the flat rows of its clean block.
+        given: Any other blocks that are known, for each example or for all: a label, a context, or the "depth", which
+            is [1, 0] for clutter in front and [0, 1] for clutter behind.
         sweeps: Those of each chain. The second half is averaged.
         chains: How many each depth gets.
-        mean: The clean block's mean over the training set. Chains that start from it find the input sooner.
+        mean: The clean block's mean over the training set, in the values that the clean model learned from. Chains
+            that start from it find the input sooner.
 
     Example:
         >>> import jax, numpy as np
@@ -74,15 +80,36 @@ def restore(
         raise ValueError("restore needs the robust form of a model, as energy.robust makes it.")
     if min(sweeps, chains) < 1:
         raise ValueError(f"sweeps and chains must be at least 1, not {sweeps} and {chains}.")
-    x = x if isinstance(x, jax.core.Tracer) else np.asarray(x, np.float32)
-    _check(emission, x)
-    return _restore(model, emission, chains, sweeps, key, params, mean, x, dict(given or {}))
+    x = as_floats(x) if isinstance(x, jax.core.Tracer) else np.asarray(x, np.float32)
+    images = _unflattened(emission, x)
+    _check(emission, images)
+    given = by_name(given, "given")
+    if taken := given.keys() & {emission.seen.name, emission.clean.name}:
+        raise ValueError(f"restore takes the examples as x, so {min(taken)!r} cannot be given too.")
+    known = Conditioned(model, params, given)
+    if known.batch_shape not in ((), (len(x),)):
+        raise ValueError(f"given needs a value for each of the {len(x)} examples, and has {known.batch_shape}.")
+    known.batch_shape = (len(x),)
+    given = known.expectations({name: known.settle(name, seen) for name, seen in known.observed.items()})
+    mean = as_floats(mean.mean if isinstance(mean, Moments) else mean)
+    found = _restore(model, emission, chains, sweeps, key, known.params, mean, images, given)
+    units = x.shape if emission.is_numeric else x.shape[:-1]
+    return found._replace(values=found.values.reshape(x.shape), switches=found.switches.reshape(units))
+
+
+def _unflattened(emission: Emission, x: Any) -> Any:
+    """Rows in the shape of the clean block, as the images that the switches are coupled over."""
+    event_shape = () if emission.is_numeric else emission.seen.unit.event_shape
+    if emission.image_shape and x.shape[1:] == emission.clean.shape + event_shape:
+        return x.reshape(len(x), *emission.image_shape, *event_shape)
+    return x
 
 
 def _check(emission: Emission, x: Any) -> None:
     wanted = emission.seen.shape + (() if emission.is_numeric else emission.seen.unit.event_shape)
     if x.ndim != len(wanted) + 1 or any(size not in (None, own) for size, own in zip(wanted, x.shape[1:], strict=True)):
-        raise ValueError(f"x needs one axis of examples before the shape {wanted}, and has the shape {x.shape}.")
+        sides = " Reshape it: None stands for an image's side, or a signal's length." * (None in wanted)
+        raise ValueError(f"x needs one axis of examples before the shape {wanted}, and has the shape {x.shape}.{sides}")
     units = x.shape[1 : 1 + len(emission.seen.shape)]
     if not emission.clean.map_rank and np.prod(units) != np.prod(emission.clean.sized(())):
         raise ValueError(f"Examples of the shape {units} do not fit the clean block's {emission.clean.shape}.")
@@ -111,7 +138,8 @@ def _restore(
     def one(example: Array, given: Any) -> Restored:
         chain = functools.partial(_chain, model, emission, sweeps, params, mean, example, given)
         found, bounds = jax.vmap(chain)(jax.random.split(key, len(depths)), depths)
-        weights = matmul(depths, jax.nn.softmax(-bounds.reshape(2, chains).mean(1))) / chains
+        chances = given.get(emission.depth.name, jax.nn.softmax(-bounds.reshape(2, chains).mean(1)))
+        weights = matmul(depths, chances) / chains
         return jax.tree.map(lambda part: jnp.tensordot(weights, part, 1, precision="highest"), found)
 
     return jax.vmap(one)(x, given)
@@ -174,6 +202,18 @@ def _first_guess(emission: Emission, logits: Array, mean: Any, seen: Array) -> A
     if not emission.clean.map_rank:
         chances = chances.reshape(*emission.clean.sized(()), states)
     if mean is not None:
-        chances *= jnp.stack(emission.indicators(jnp.asarray(mean, float)), -1)
+        chances *= _chances_with_mean(emission, jnp.asarray(mean, float))
     chances /= chances.sum(-1, keepdims=True)
     return matmul(chances, unit.numbered(jnp.arange(states)).astype(float))
+
+
+def _chances_with_mean(emission: Emission, mean: Array) -> Array:
+    """Probabilities of the clean states, on the last axis, under which each unit has this mean."""
+    clean = emission.clean
+    if not clean.map_rank and mean.size == np.prod(clean.sized(())):
+        mean = mean.reshape(clean.shape)
+    if not (emission.is_numeric and clean.unit.event_shape) or mean.ndim > len(clean.shape):
+        return jnp.stack(emission.indicators(mean), -1)
+    # Real units are confined to levels. A binomial over those has the mean, and leaves room on both sides of it.
+    (low, high), (levels,) = emission.span, clean.unit.event_shape
+    return binom.pmf(jnp.arange(levels), levels - 1, ((mean - low) / (high - low)).clip(0, 1)[..., None])

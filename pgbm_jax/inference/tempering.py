@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
 from pgbm_jax.energy import validation
 from pgbm_jax.energy.blocks import State
 from pgbm_jax.energy.conditioned import Conditioned
-from pgbm_jax.energy.evidence import Evidence, Given, aligned
+from pgbm_jax.energy.evidence import Evidence, Given, aligned, by_name
+from pgbm_jax.energy.floats import as_floats
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.energy.units import Value
 from pgbm_jax.inference import paths
@@ -67,7 +69,7 @@ def temper(
         >>> inference.temper(key, model, model.init(key), start, [1, 0.7, 0.2]).swap_rates.shape
         (2,)
     """
-    if jnp.ndim(jnp.asarray(betas)) != 1 or (count := len(jnp.asarray(betas))) < 2:
+    if len(shape := np.shape(as_floats(betas))) != 1 or (count := shape[0]) < 2:
         raise ValueError("Parallel tempering needs a list of at least two inverse temperatures.")
     if sweeps < 1 or tuning_rounds < 0:
         raise ValueError(f"sweeps must be at least 1 and tuning_rounds at least 0, not {sweeps} and {tuning_rounds}.")
@@ -173,13 +175,14 @@ def _swap_rates(excess: Array, betas: Array) -> Array:
 def _started(
     model: Term, params: Params, state: Mapping[str, Value], given: Given | None, count: int
 ) -> tuple[Conditioned, State]:
-    conditioned = Conditioned(model, params, given, like=jax.tree.map(lambda value: value[0], dict(state)))
+    state = {name: as_floats(value) for name, value in state.items()}
+    conditioned = Conditioned(model, params, given, like=jax.tree.map(lambda value: value[0], state))
     conditioned.check_start(state, replicas=(count,))
-    return conditioned, jax.vmap(conditioned.start)(dict(state))
+    return conditioned, jax.vmap(conditioned.start)(state)
 
 
 def _count_temperatures(model: Term, state: Mapping[str, Value], temperatures: int | None) -> int:
-    axes, _ = validation.outer_shapes(validation.blocks_by_name(model, state), Evidence(state))
+    axes, _ = validation.outer_shapes(validation.blocks_by_name(model, by_name(state, "The state")), Evidence(state))
     if len(axes) < 2 and (temperatures is None or not axes):
         raise ValueError(
             f"Tempering needs a state of shape [temperatures, chains, ...], and this one has the leading axes {axes}. "

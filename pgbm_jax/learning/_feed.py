@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from pgbm_jax.energy.floats import as_batch, as_floats, is_too_wide
 from pgbm_jax.learning._hosts import map_data
 
 _MAX_CHUNK_STEPS = 200  # Enough to hide the cost of a call, and few enough to notice divergence or an interrupt.
@@ -68,7 +69,9 @@ class Feed:
         fitting = (steps for steps in range(most, most // _SHORTEST_SHARE, -1) if self.steps % steps == 0)
         self._chunk_steps = next(fitting, most)
         self.layout = Layout(Mesh(np.array(devices), ("batch",)), streamed, weights is not None)
-        self._data = data if streamed else self.replicate(jax.tree.map(self._in_whole_batches, data))
+        self._data = data if streamed else self.replicate(jax.tree.map(self._in_whole_batches, as_batch(data)))
+        # Decided on all rows, so that every streamed chunk has one type.
+        self._too_wide = jax.tree.map(is_too_wide, self._data)
 
     def replicate(self, tree: Any) -> Any:
         """Copies arrays, which every process holds, to every device."""
@@ -100,7 +103,7 @@ class Feed:
             weights = weights * self.weights[indices]
         data = self._data
         if self.layout.streamed:
-            data = jax.tree.map(lambda array: self._read(array, indices), data)
+            data = jax.tree.map(lambda array, wide: self._read(array, indices, wide), data, self._too_wide)
         indices, weights = self.replicate((indices.astype(np.int32), weights))
         return Chunk(data, indices, weights, np.int32(first_step))
 
@@ -110,12 +113,13 @@ class Feed:
             return array
         return np.pad(array, [(0, -self._rows % self.batch_size)] + [(0, 0)] * (array.ndim - 1))
 
-    def _read(self, array: np.ndarray, indices: np.ndarray) -> Array:
+    def _read(self, array: np.ndarray, indices: np.ndarray, is_wide: bool) -> Array:
         """Each process reads only the rows of its own devices, where the batch divides among them."""
         divides = self.batch_size % self.layout.mesh.size == 0
         sharding = NamedSharding(self.layout.mesh, PartitionSpec(None, "batch" if divides else None))
         shape = indices.shape + array.shape[1:]
-        return jax.make_array_from_callback(shape, sharding, lambda part: np.asarray(array[indices[(part or ())[:2]]]))
+        convert = as_floats if is_wide else np.asarray
+        return jax.make_array_from_callback(shape, sharding, lambda part: convert(array[indices[(part or ())[:2]]]))
 
 
 def _checked_weights(given: Any, rows: int) -> np.ndarray:

@@ -11,8 +11,10 @@ from jax import Array
 from pgbm_jax.energy.blocks import State
 from pgbm_jax.energy.conditioned import Conditioned
 from pgbm_jax.energy.evidence import Given
+from pgbm_jax.energy.floats import as_floats
 from pgbm_jax.energy.terms import Bias, Params, Term, params_at
 from pgbm_jax.energy.units import Statistics
+from pgbm_jax.energy.validation import float_params
 from pgbm_jax.learning.objective import STAND_IN, EnergyObjective, Loss, shares_of, weighted_mean
 from pgbm_jax.learning.phases import ContrastiveDivergence, Inference, MeanField, NegativePhase
 
@@ -41,6 +43,10 @@ class Contrastive(EnergyObjective):
     Batches are evidence. For maps, the loss is a mean over positions too. Its value says nothing of the likelihood, so
     optimisers that read the loss get the metric "reconstruction" in its place: the mean squared difference between the
     first observed block and its reconstruction from the posterior.
+
+    The gradient is for the parameters alone. In the batch, contexts included, it is zero, so an encoder that makes the
+    batch learns nothing from this loss. `inference.free_energy_bound`, `inference.mean_field` and the other objectives
+    do pass a gradient to their input.
 
     Attributes:
         model: The energy.
@@ -73,11 +79,13 @@ class Contrastive(EnergyObjective):
         object.__setattr__(self, "context", (self.context,) if isinstance(self.context, str) else tuple(self.context))
 
     def init(self, key: Array, params: Params, batch: Given) -> Any:
+        params = float_params(self.model, params)
         means = [jnp.full_like(bias, sparsity.target) for sparsity, _, bias in self._sparse_biases(params)]
         return self.negative.init(key, self._conditioned(params, batch)), means
 
     def loss(self, key: Array, params: Params, carry: Any, batch: Given, weights: Array) -> Loss:
         self.check_batch(params, batch, weights)
+        params, weights = float_params(self.model, params), jnp.asarray(as_floats(weights))
         data = self._conditioned(jax.lax.stop_gradient(params), batch)
         positive_key, negative_key = jax.random.split(key)
         posterior = self.inference.infer(positive_key, data)
@@ -85,7 +93,7 @@ class Contrastive(EnergyObjective):
         inferred, samples = jax.lax.stop_gradient((posterior.state, samples))
 
         for known in data.known.values():
-            weights *= jnp.where(jnp.reshape(known, (len(weights), -1)).all(1), 1, self.incomplete_weight)
+            weights *= jnp.where(jnp.reshape(known, (len(weights), -1)).all(1), 1, as_floats(self.incomplete_weight))
         shares = shares_of(weights * data.positions()) / jnp.maximum(data.positions(), 1)
         gap = self._gap(params, data, inferred, samples, shares)
         penalty, means = self._penalty(params, inferred, shares, carry[1])
@@ -119,7 +127,7 @@ class Contrastive(EnergyObjective):
         for (sparsity, leaf, bias), before in zip(self._sparse_biases(params), means, strict=True):
             activation = jax.grad(lambda bias, leaf=leaf: -(shares * leaf.energy(bias, inferred)).sum())(bias)
             updated.append(jax.lax.stop_gradient(sparsity.decay * before + (1 - sparsity.decay) * activation))
-            penalty += sparsity.gain * (bias * (updated[-1] - sparsity.target)).sum()
+            penalty += as_floats(sparsity.gain) * (bias * (updated[-1] - sparsity.target)).sum()
         return penalty, updated
 
     def _sparse_biases(self, params: Params) -> Iterator[tuple[Sparsity, Bias, Array]]:

@@ -7,6 +7,7 @@ from jax import Array
 
 from pgbm_jax.energy import validation
 from pgbm_jax.energy.evidence import Given, as_evidence
+from pgbm_jax.energy.floats import as_batch
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.inference import free_energy_bound, pseudo_likelihood
 
@@ -42,4 +43,5 @@ def diagnostics(model: Term, train: Given, valid: Given, name: str = "v") -> Cal
         pseudo = pseudo_likelihood(jax.random.key(0), model, params, valid, name)
         return {"pseudo_likelihood": pseudo.mean(), "free_energy_gap": of_valid - of_train}
 
-    return lambda params: measure(params, train, valid)
+    rows = as_batch((train, valid))
+    return lambda params: measure(validation.float_params(model, params), *rows)

@@ -10,6 +10,7 @@ from jax import Array
 from pgbm_jax.energy import draws
 from pgbm_jax.energy.conditioned import Conditioned
 from pgbm_jax.energy.evidence import Evidence, Given, aligned, as_evidence
+from pgbm_jax.energy.floats import as_floats
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.inference.exact import free_energy_by_state
 from pgbm_jax.learning.objective import EnergyObjective, Loss, weighted_mean
@@ -52,7 +53,7 @@ class Discriminative(EnergyObjective):
             log_probabilities = jax.nn.log_softmax(-free_energy_by_state(conditioned, self.label))
         else:
             log_probabilities = self._approximate(key, params, rest, self.inference)
-        value = -weighted_mean((labels * log_probabilities).sum(-1), weights * known)
+        value = -weighted_mean((labels * log_probabilities).sum(-1), as_floats(weights) * as_floats(known))
         return Loss(value, carry, {"label_loss": value})
 
     def _approximate(self, key: Array, params: Params, rest: Evidence, inference: Inference) -> Array:
@@ -88,7 +89,9 @@ class SwitchGuidance(EnergyObjective):
         conditioned = Conditioned(self.model, params, rest, check_support=False)
         natural = self.inference.infer(key, conditioned).naturals[self.switch]
         losses = -(hints * jax.nn.log_softmax(self.model.block(self.switch).unit.value(natural))).sum(-1)
-        counted = jnp.expand_dims(weights, range(1, losses.ndim)) * aligned(known, losses) * jnp.ones_like(losses)
+        counted = (
+            jnp.expand_dims(as_floats(weights), range(1, losses.ndim)) * aligned(known, losses) * jnp.ones_like(losses)
+        )
         value = weighted_mean(losses, counted if rest.present is None else counted * rest.present)
         return Loss(value, carry, {"switch_loss": value})
 

@@ -11,12 +11,13 @@ import optax
 from jax import Array
 from numpy.typing import ArrayLike
 
+from pgbm_jax.energy.floats import with_arrays
 from pgbm_jax.energy.terms import Params
 from pgbm_jax.learning._chunks import Plan, compiled
 from pgbm_jax.learning._feed import Feed
 from pgbm_jax.learning._hosts import host_copy, is_key, local_copy
 from pgbm_jax.learning.objective import Objective
-from pgbm_jax.learning.stepping import StepState, in_use
+from pgbm_jax.learning.stepping import StepState, in_use, trainable
 
 _Pending = tuple[int, Array]
 """A chunk's epoch, and whether it left the parameters finite."""
@@ -118,6 +119,7 @@ def train(
         raise ValueError(f"validate_every must be at least 1, not {validate_every}.")
     is_watched = bool(monitor or validate or measure)
     monitor = monitor or Monitor()
+    params, data = trainable(params), with_arrays(data)
     feed = Feed(data, batch_size, devices or jax.devices(), repeats, weights)
     objective.check_batch(in_use(params), data, feed.weights)
     # Host copies, because keys and arrays of one process cannot enter a computation that spans several.

@@ -11,6 +11,7 @@ from jax import Array
 
 from pgbm_jax.energy import validation
 from pgbm_jax.energy.evidence import Given
+from pgbm_jax.energy.floats import as_floats
 from pgbm_jax.energy.terms import Params, Term
 
 STAND_IN = "stand_in"
@@ -77,7 +78,7 @@ def combine(*weighted: tuple[float, Objective]) -> Objective:
         >>> model = models.discriminative_rbm(784, 500, classes=10)
         >>> hybrid = learning.combine((1, learning.Discriminative(model)), (0.01, learning.Contrastive(model)))
     """
-    parts = [(weight, objective) for weight, objective in weighted if weight]
+    parts = [(as_floats(weight), objective) for weight, objective in weighted if weight]
     if not parts:
         raise ValueError("There is nothing to train on: give at least one objective a weight other than 0.")
     return _Sum(parts)

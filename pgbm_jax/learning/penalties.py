@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from pgbm_jax.energy.floats import as_floats
 from pgbm_jax.energy.terms import Coupling, Params, Term
 
 
@@ -24,7 +25,7 @@ def weight_decay(model: Term, rate: float) -> optax.GradientTransformation:
         >>> from pgbm_jax import learning, models
         >>> optimiser = optax.chain(learning.weight_decay(models.rbm(784, 500), 1e-3), optax.sgd(0.01, momentum=0.9))
     """
-    return optax.add_decayed_weights(rate, mask=model.weight_mask())
+    return optax.add_decayed_weights(as_floats(rate), mask=model.weight_mask())
 
 
 def lasso(model: Term, rate: float) -> optax.GradientTransformation:
@@ -39,6 +40,7 @@ def lasso(model: Term, rate: float) -> optax.GradientTransformation:
         >>> from pgbm_jax import learning, models
         >>> optimiser = optax.chain(learning.lasso(models.rbm(784, 500), 1e-3), optax.adam(1e-3))
     """
+    rate = as_floats(rate)
     penalised = optax.stateless_with_tree_map(lambda gradient, weights: gradient + rate * jnp.sign(weights))
     return optax.masked(penalised, model.weight_mask())
 

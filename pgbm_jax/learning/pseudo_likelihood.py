@@ -9,6 +9,7 @@ from jax import Array
 
 from pgbm_jax.energy.conditioned import Conditioned
 from pgbm_jax.energy.evidence import Given
+from pgbm_jax.energy.floats import as_floats
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.inference.pseudo_likelihood import log_conditionals
 from pgbm_jax.learning.objective import EnergyObjective, Loss, weighted_mean
@@ -56,5 +57,5 @@ class PseudoLikelihood(EnergyObjective):
         totals = jax.tree.reduce(
             jnp.add, [log_conditionals(keys[name], data, name, self.units, self.sweeps) for name in names]
         )
-        value = -weighted_mean(totals / jnp.maximum(data.positions(), 1), weights * data.positions())
+        value = -weighted_mean(totals / jnp.maximum(data.positions(), 1), as_floats(weights) * data.positions())
         return Loss(value, carry, {"pseudo_likelihood_loss": value})

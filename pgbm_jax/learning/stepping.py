@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from pgbm_jax.energy.floats import as_batch, as_floats, with_arrays
 from pgbm_jax.energy.terms import Params
 from pgbm_jax.learning.objective import STAND_IN, Loss, Objective, level
 
@@ -64,15 +65,18 @@ def trainer(objective: Objective, optimiser: optax.GradientTransformation) -> Tr
 
     def init(key: Array, params: Params, batch: Any) -> StepState:
         objective.check_batch(in_use(params), batch)
-        params, batch = jax.tree.map(jnp.asarray, (params, batch))
+        params, batch = jax.tree.map(jnp.asarray, (trainable(params), as_batch(batch)))
         return StepState(params, optimiser.init(params), objective.init(key, in_use(params), batch))
 
     def step(
         key: Array, state: StepState, batch: Any, weights: Array | None = None
     ) -> tuple[StepState, dict[str, Array]]:
         objective.check_batch(in_use(state.params), batch, weights)
-        batch = jax.tree.map(jnp.asarray, batch)
-        counted = jnp.ones(len(jax.tree.leaves(batch)[0])) if weights is None else jnp.asarray(weights, float)
+        state = state._replace(params=trainable(state.params))
+        batch = jax.tree.map(jnp.asarray, as_batch(batch))
+        counted = (
+            jnp.ones(len(jax.tree.leaves(batch)[0])) if weights is None else jnp.asarray(as_floats(weights), float)
+        )
 
         def evaluate(params: Params) -> tuple[Array, Loss]:
             loss = objective.loss(key, params, state.carry, batch, counted)
@@ -97,6 +101,11 @@ def trainer(objective: Objective, optimiser: optax.GradientTransformation) -> Tr
         return StepState(optax.apply_updates(state.params, updates), optimiser_state, loss.carry), metrics
 
     return Trainer(init, step)
+
+
+def trainable(params: Params) -> Params:
+    """Parameters that can have a gradient: floats, in place of any integers."""
+    return jax.tree.map(as_floats, with_arrays(params))
 
 
 def in_use(params: Params) -> Params:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pgbm_jax.energy.floats import as_floats
 from pgbm_jax.energy.terms import PRECISION_FLOOR, Params
 
 
@@ -22,6 +23,7 @@ def rbm_from_mixture(means: np.ndarray, shares: np.ndarray, variance: float) -> 
         >>> models.rbm_from_mixture(np.array([[-1.0], [1.0]]), np.array([0.5, 0.5]), 0.5)["weights"].tolist()
         [[-2.0, 2.0]]
     """
+    means, shares, variance = as_floats(means), as_floats(shares), float(variance)
     if not 0 < variance < 1 / PRECISION_FLOOR or (shares <= 0).any():
         raise ValueError(f"The mixture needs positive shares, and a variance between 0 and 100, not {variance}.")
     centre = shares @ means if means.ndim == 2 else np.zeros(means.shape[-1])

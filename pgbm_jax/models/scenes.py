@@ -58,7 +58,7 @@ def scene_pgbm(channels: int, *, adaptation: float = 3.0, coupling: float = 1.5,
             }
         )
     if coupling:
-        width = math.sqrt(likeness * channels)
+        width = math.sqrt(float(likeness) * channels)
         parts["bonds"] = affinity(z, v, width=width, initial=coupling, normalised=True, damping=0)
     return compose(**parts)
 
@@ -81,6 +81,6 @@ def pixel_switches(reaches: Sequence[int], coupling: float, width: float) -> Ter
         (8,)
     """
     z = Block("z", Switch(2), (None, None))
-    offsets = [(reach * down, reach * across) for reach in reaches for down, across in _DIRECTIONS]
+    offsets = [(reach * down, reach * across) for reach in map(int, reaches) for down, across in _DIRECTIONS]
     colour = Block("colour", Context(), (None, None, 3))
     return neighbours(z, offsets, context=colour, width=width, initial=coupling, damping=0)

@@ -167,3 +167,52 @@ def test_values_that_would_be_misread_are_refused(name, x, message):
     model = energy.robust(clean, **options)
     with pytest.raises(ValueError, match=message):
         inference.restore(KEY, model, random_params(model), x)
+
+
+def test_a_given_depth_is_obeyed():
+    model, params, x, _, _, means = enumerated("grey")
+    assert np.abs(means[0] - means[1]).max() > 0.1
+    options = {"sweeps": 200, "chains": 100, "mean": np.full((2, 2), 0.5)}  # A mean may have the images' shape.
+    found = inference.restore(KEY, model, params, [x, x], {"depth": np.eye(2)}, **options)
+    assert_allclose(found.behind, [0, 1], atol=1e-5)
+    assert_allclose(np.concatenate([found.values, found.switches], 1).reshape(2, -1), means, atol=0.03)
+    shared = inference.restore(KEY, model, params, [x, x], {"depth": [0.0, 1.0]}, **options)
+    assert_allclose(shared.values, found.values[[1, 1], ...], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"depth": np.ones((1, 2))}, "must be one-hot"),
+        ({"depth": np.eye(2)}, "for each of the 1 examples"),
+        ({"v": np.ones((1, 4))}, "takes the examples as x"),
+        (np.eye(2), "dictionary by block name"),
+    ],
+)
+def test_what_cannot_be_given_is_refused(given, message):
+    model = energy.robust(rbm(Bernoulli(), 4))
+    with pytest.raises(ValueError, match=message):
+        inference.restore(KEY, model, model.init(KEY), np.ones((1, 4)), given)
+
+
+def test_chains_of_a_gaussian_model_start_from_the_mean():
+    # Two modes, at -2 and at 2, between which no chain moves. With every value missing, the start decides.
+    model = energy.robust(models.rbm(16, 1, visible=Gaussian()), span=(-3, 3))
+    clean = {"visible_bias": np.full(16, -8), "precision": np.full(16, np.log(4)), "weights": np.full((16, 1), 16)}
+    params = model.init(KEY) | {"clean": clean | {"hidden_bias": np.zeros(1)}}
+    for centre, mean in [(-2, np.full(16, -2)), (2, energy.Moments(np.full(16, 2), np.full(16, 4.25)))]:
+        found = inference.restore(KEY, model, params, np.full((1, 16), NAN), mean=mean)
+        assert_allclose(found.values.mean(), centre, atol=0.15)
+
+
+def test_flat_rows_and_wide_integers_give_what_images_and_floats_do():
+    model, params, x, *_ = enumerated("grey")
+
+    def restored(x, kind):
+        clean = params["clean"] | {"visible_bias": np.array([0, 0, -3_000_000_000, 0], kind)}
+        return inference.restore(KEY, model, params | {"clean": clean}, x, sweeps=200, chains=100)
+
+    images, flat = restored(x[None], np.float32), restored(x.reshape(1, 4), np.int64)
+    assert flat.clean[0, 2] < 0.01
+    assert_allclose(flat.values, images.values.reshape(1, 4), strict=True)
+    assert_allclose(flat.switches, images.switches.reshape(1, 4), strict=True)
