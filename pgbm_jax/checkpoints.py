@@ -1,8 +1,9 @@
 """Orbax checkpoints with a format version and a digest of every file: of any tree of arrays, or of a whole model."""
 
+import errno
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ import numpy as np
 from flax import traverse_util
 
 from pgbm_jax.energy.terms import Params, Term
-from pgbm_jax.energy.validation import check_params
+from pgbm_jax.energy.validation import check_params, float_params
 from pgbm_jax.migration import FORMAT, check_format
 from pgbm_jax.storage import disk, orbax_io, structure
 
@@ -44,7 +45,7 @@ class Checkpoint(NamedTuple):
 
 
 def save(path: os.PathLike[str] | str, tree: Any, metadata: dict[str, Any] | None = None) -> None:
-    """Saves a tree of arrays as a folder, which appears whole or not at all.
+    """Saves a tree of arrays as a folder, which appears only once it is whole and has been read back.
 
     Args:
         path: The folder. A checkpoint that is there is replaced.
@@ -63,11 +64,13 @@ def save(path: os.PathLike[str] | str, tree: Any, metadata: dict[str, Any] | Non
         ...     checkpoints.load(f"{folder}/saved")
         Checkpoint(tree={'weights': array([1., 1.])}, metadata={'epoch': 3})
     """
-    path = Path(os.path.abspath(path))
+    path = _located(path)
     _check_replaceable(path)
     leaves = _by_name(tree)
     keys = {name: str(jax.random.key_impl(leaf)) for name, leaf in leaves.items() if _is_key(leaf)}
     arrays = {name: np.asarray(jax.random.key_data(leaf) if name in keys else leaf) for name, leaf in leaves.items()}
+    if odd := [name for name, array in arrays.items() if array.dtype.kind in "OSU"]:
+        raise ValueError(f"{odd[0]} is not an array of numbers of up to 64 bits. Put such values in the metadata.")
     # Orbax refuses arrays of no size.
     empty = {name: [array.shape, array.dtype.name] for name, array in arrays.items() if not array.size}
     extras = {name: found for name, found in (("keys", keys), ("empty", empty)) if found}
@@ -77,6 +80,7 @@ def save(path: os.PathLike[str] | str, tree: Any, metadata: dict[str, Any] | Non
         orbax_io.write(partial / _ARRAYS, {name: array for name, array in arrays.items() if array.size})
         (partial / _MANIFEST).write_text(manifest, encoding="utf-8")
         (partial / _DIGESTS).write_bytes(_digests(partial))
+        _check_opens(partial, arrays.keys())
 
 
 def load(path: os.PathLike[str] | str, like: Any = None) -> Checkpoint:
@@ -92,7 +96,7 @@ def load(path: os.PathLike[str] | str, like: Any = None) -> Checkpoint:
     Raises:
         DamagedCheckpointError: If a file that was saved has changed or gone. Files added since are ignored.
     """
-    arrays, metadata = _read(Path(path).absolute())
+    arrays, metadata = _read(_located(path))
     if like is None:
         return Checkpoint(traverse_util.unflatten_dict(arrays, sep="."), metadata)
     wanted = _by_name(like)
@@ -104,7 +108,7 @@ def load(path: os.PathLike[str] | str, like: Any = None) -> Checkpoint:
 
 def load_metadata(path: os.PathLike[str] | str) -> dict[str, Any]:
     """Checks a checkpoint, and reads only its JSON data."""
-    return _checked_manifest(Path(path))["metadata"]
+    return _checked_manifest(_located(path))["metadata"]
 
 
 def save_model(path: os.PathLike[str] | str, model: Term, params: Params) -> None:
@@ -147,7 +151,7 @@ def load_model(path: os.PathLike[str] | str, classes: Sequence[type] = ()) -> tu
     Returns:
         The model, and its parameters as JAX arrays.
     """
-    arrays, metadata = _read(Path(path).absolute())
+    arrays, metadata = _read(_located(path))
     if "structure" not in metadata:
         raise ValueError(f"The checkpoint {path} was not written by save_model, and has no structure. Use load.")
     try:
@@ -157,12 +161,26 @@ def load_model(path: os.PathLike[str] | str, classes: Sequence[type] = ()) -> tu
         raise ValueError(f"The model in {path} {error}") from None
     except (TypeError, KeyError, AttributeError, ValueError) as error:
         raise ValueError(f"The model in {path} does not fit its classes as they are defined now: {error}") from error
-    return model, jax.tree.map(jnp.asarray, params)
+    return model, jax.tree.map(jnp.asarray, float_params(model, params))
 
 
 def stored_format(path: Path) -> int:
     """The format in which a checkpoint that opens was saved."""
     return int(disk.read_json(path / _MANIFEST)["format"])
+
+
+def _located(path: os.PathLike[str] | str) -> Path:
+    """The absolute path, with ".." after a link read as the system reads it. A link at the end is not followed."""
+    path = Path(path).absolute()
+    return path.resolve() if path.name == ".." else path.parent.resolve() / path.name
+
+
+def _check_opens(path: Path, names: Set[str]) -> None:
+    try:
+        if lost := names - _read(path)[0].keys():
+            raise ValueError(f"{min(lost)} is missing")
+    except (ValueError, FileNotFoundError) as error:
+        raise OSError(errno.EIO, f"Nothing was saved in {path.parent}, since it did not read back: {error}") from error
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:

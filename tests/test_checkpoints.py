@@ -1,17 +1,21 @@
 import errno
 import json
+import os
 import shutil
 import signal
 import subprocess
 import sys
 import types
+from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
+import optax
 import pytest
 from numpy.testing import assert_array_equal
 
-from pgbm_jax import checkpoints
+from pgbm_jax import checkpoints, learning, models, workdir
 from pgbm_jax.storage import orbax_io
 
 TREE = {"a": {"weights": np.arange(6.0).reshape(2, 3)}, "b": np.int32(4)}
@@ -196,3 +200,60 @@ def test_a_write_past_the_size_limit_ends_in_one_line(saved):
     assert str(saved) in ended.stderr and "ulimit -f" in ended.stderr
     assert list(saved.parent.iterdir()) == [saved]
     jax.tree.map(assert_array_equal, checkpoints.load(saved).tree, TREE)
+
+
+NAMES = ["Sales [2026]", "a*?**", "{a,b} 100%s #1 é日本", "back\\slash", os.fsdecode(b"caf\xe9"), "a.__lock"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems forbid some of these names")
+@pytest.mark.parametrize("name", NAMES, ids=ascii)
+def test_a_checkpoint_opens_under_any_name(tmp_path, monkeypatch, name):
+    (tmp_path / name).mkdir()
+    (tmp_path / "link").symlink_to(tmp_path / name)
+    monkeypatch.chdir(tmp_path / name)
+    checkpoints.save(name, TREE)
+    assert (Path(name) / "arrays/manifest.ocdbt").exists()  # Orbax's own readers need that.
+    for path in (name, tmp_path / "link" / name):
+        jax.tree.map(assert_array_equal, checkpoints.load(path).tree, TREE)
+
+
+@pytest.mark.parametrize("value", ["text", 10**30])
+def test_what_orbax_cannot_hold_is_refused_by_name(tmp_path, value):
+    with pytest.raises(ValueError, match="odd is not an array of numbers"):
+        checkpoints.save(tmp_path, {"odd": value})
+
+
+def test_a_path_that_leaves_a_link_is_read_as_the_system_reads_it(tmp_path):
+    (tmp_path / "far/inner").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "far/inner")
+    checkpoints.save(tmp_path / "link/../saved", TREE)
+    assert checkpoints.load(tmp_path / "far/saved").tree["b"] == 4
+
+
+def test_a_save_that_orbax_left_unmerged_opens(tmp_path, monkeypatch):
+    tree = {"large": np.arange(5000.0), **TREE}
+    with monkeypatch.context() as patch:  # Without a link, Orbax sees the brackets, as it did for format 2.
+        patch.setattr(Path, "symlink_to", mock.Mock(side_effect=PermissionError))
+        checkpoints.save(tmp_path / "[2026]/saved", tree)
+    jax.tree.map(assert_array_equal, checkpoints.load(tmp_path / "[2026]/saved").tree, tree)
+
+
+def test_a_save_that_does_not_read_back_fails_and_leaves_the_earlier_checkpoint(saved, monkeypatch):
+    monkeypatch.setattr(orbax_io, "write", lambda *_: None)
+    with pytest.raises(OSError, match="did not read back: b is missing"):
+        checkpoints.save(saved, {"b": 5})
+    assert list(saved.parent.iterdir()) == [saved]
+    jax.tree.map(assert_array_equal, checkpoints.load(saved).tree, TREE)
+
+
+def test_a_run_resumes_and_shares_its_stages_under_any_name(tmp_path):
+    model, key, folder = models.rbm(2, 1), jax.random.key(0), tmp_path / "Sales [2026] *?{0}%s"
+    arguments = key, learning.Contrastive(model), optax.sgd(0.1), model.init(key), {"v": np.ones((2, 2))}
+    monitors = []
+    for name in ("first", "first", "second"):
+        with workdir.Workdir(folder / name, {}, stage_cache=folder / "cache") as run:
+            monitors.append(run.monitor("stage", 1, recipe="the same"))
+            params = learning.train(*arguments, epochs=1, monitor=monitors[-1])
+            run.save_model(params, {})
+    assert [(each.resumed_epochs, each.borrowed) for each in monitors] == [(0, False), (1, False), (0, True)]
+    jax.tree.map(assert_array_equal, workdir.load_model(folder / "first").tree, params)

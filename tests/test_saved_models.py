@@ -121,6 +121,15 @@ def test_another_models_parameters_are_refused_before_anything_is_written(tmp_pa
     assert not any(tmp_path.iterdir())
 
 
+def test_a_term_that_its_fields_cannot_make_again_is_refused(tmp_path):
+    @dataclasses.dataclass(frozen=True, eq=False)
+    class Seeded(Masked):
+        seed: dataclasses.InitVar[int]
+
+    with pytest.raises(ValueError, match="model is a Seeded, which cannot be saved"):
+        checkpoints.save_model(tmp_path, Seeded(OWN.block("v"), 1.0, 0), None)
+
+
 def test_a_bias_of_the_wrong_shape_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"needs the shape \(9,\), not \(9, 1\)"):
         checkpoints.save_model(tmp_path, bias(Block("v", Bernoulli(), (9,))), np.zeros((9, 1)))

@@ -1,9 +1,12 @@
 """Writes and reads named arrays with Orbax, which is imported only then. A stop waits, or its threads would go on."""
 
+import contextlib
 import errno
 import os
 import re
 import shutil
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,7 @@ import numpy as np
 from pgbm_jax.support import signals
 
 COMMITTED = "commit_success.txt"
+_INDEX = "manifest.ocdbt"
 _BYTES_BESIDE_AN_ARRAY = 2**12  # Its metadata takes less than one block of a disk.
 
 
@@ -22,7 +26,8 @@ def write(folder: Path, arrays: dict[str, np.ndarray]) -> None:
         return
     _check_room(folder, sum(array.nbytes + _BYTES_BESIDE_AN_ARRAY for array in arrays.values()))
     try:
-        _checkpointer().save(folder, arrays)
+        with _plainly_named(folder) as plain:
+            _checkpointer().save(plain, arrays)
     except ValueError as error:  # Orbax reports a failed write in this way.
         code = re.search(r"os_error_code='(\d+)'", str(error))
         cause = f"Could not write {folder}: {str(error).partition(' [')[0]}"
@@ -32,7 +37,30 @@ def write(folder: Path, arrays: dict[str, np.ndarray]) -> None:
 
 @signals.held()
 def read(folder: Path) -> dict[str, np.ndarray]:
-    return {name: np.asarray(array) for name, array in _checkpointer().restore(folder).items()}
+    with _plainly_named(folder) if (folder / _INDEX).exists() else _merged(folder) as plain:
+        return {name: np.asarray(array) for name, array in _checkpointer().restore(plain).items()}
+
+
+@contextlib.contextmanager
+def _plainly_named(folder: Path) -> Iterator[Path]:
+    """The folder by way of a link. Orbax reads `[` and `*` in a path as a pattern, and a backslash as a slash."""
+    with contextlib.ExitStack() as stack:
+        try:
+            parent = Path(stack.enter_context(tempfile.TemporaryDirectory()), "link")
+            parent.symlink_to(folder.parent.absolute(), target_is_directory=True)
+        except OSError:  # Windows lets few users make links.
+            parent = folder.parent
+        yield parent / folder.name
+
+
+@contextlib.contextmanager
+def _merged(folder: Path) -> Iterator[Path]:
+    """A whole copy of a save that Orbax left unmerged under such a path. Its one writer's part has every array."""
+    with tempfile.TemporaryDirectory() as copy:
+        for part in (folder, *folder.glob("ocdbt.process_*")):
+            shutil.copytree(part, copy, dirs_exist_ok=True)
+            Path(copy).chmod(0o700)  # The original may be read-only.
+        yield Path(copy)
 
 
 def _check_room(path: Path, size: int) -> None:

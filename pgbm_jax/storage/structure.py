@@ -4,8 +4,10 @@ A description names classes. They are looked up among the terms and units that t
 reading one imports nothing, and calls nothing but those classes.
 """
 
+import contextlib
 import dataclasses
 import enum
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -74,7 +76,10 @@ def _field_names(value: Any, place: str) -> Sequence[str]:
     # A subclass that is no dataclass itself may have an __init__, and state, that the fields do not tell.
     maker = next(kind for kind in type(value).__mro__ if "__init__" in vars(kind))
     if "__dataclass_fields__" in vars(maker):
-        return [field.name for field in dataclasses.fields(value) if field.init]
+        names = [field.name for field in dataclasses.fields(value) if field.init]
+        with contextlib.suppress(TypeError):  # The fields alone must make it again, which an InitVar can prevent.
+            inspect.signature(type(value)).bind(**dict.fromkeys(names))
+            return names
     raise ValueError(
         f"{place} is a {type(value).__name__}, which cannot be saved without pickling. Make terms and units "
         "dataclasses that hold only numbers, text, arrays, blocks, other dataclasses, and tuples or dicts of these."
