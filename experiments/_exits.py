@@ -27,13 +27,21 @@ def cleanly(when_stopped: str) -> Iterator[None]:
     except (Exception, _Stopped) as error:
         if stops:  # A library may have turned the stop into an error of its own.
             _end(when_stopped, 128 + stops[0])
+        cause = _cause(error)
         if in_step.is_set() and isinstance(error, (*_BAD_INPUT, jax.errors.JaxRuntimeError)):
-            _end(f"Error: {error}\nIf another process of this run ended first, its output names the cause.", 1)
+            _end(f"Error: {cause}\nIf another process of this run ended first, its output names the cause.", 1)
         if isinstance(error, _BAD_INPUT):
-            _end(f"Error: {error}", 1)
+            _end(f"Error: {cause}", 1)
         if in_step.is_set():
             _end(traceback.format_exc(), 1)
         raise
+
+
+def _cause(error: BaseException) -> str:
+    """Never empty, though Python's own MemoryError has no text."""
+    if isinstance(error, MemoryError):
+        return f"Out of memory. Use a smaller input, or a machine with more memory. {error}".strip()
+    return str(error).strip() or f"{type(error).__name__}, with no further message."
 
 
 class _Stopped(BaseException):
