@@ -27,7 +27,15 @@ DOCS = [
     "nbconvert>=7.16",
 ]
 # A new release of a checker finds new things to object to, so those two move only when someone moves them.
-TOOLS = ["ipykernel", "mypy>=2.5,<2.6", "nbclient", "pytest-xdist", "ruff>=0.17,<0.18"]
+TOOLS = [
+    "biopython>=1.84",
+    "ipykernel",
+    "mypy>=2.5,<2.6",
+    "nbclient",
+    "pytest-xdist",
+    "ruff>=0.17,<0.18",
+    "XlsxWriter>=3.2.2",
+]
 
 setup(
     name="pgbm-jax",
