@@ -12,7 +12,7 @@ import pandas as pd
 from pyarrow import parquet
 
 from pgbm_experiments._tables import inert, write_csv
-from pgbm_jax.data import excel_files, parquet_files
+from pgbm_jax.data import excel_writing, parquet_files
 from pgbm_jax.data.table_files import TableFile
 from pgbm_jax.storage import disk
 from pgbm_jax.tables import Verdict
@@ -29,16 +29,18 @@ def write_cleaned(folder: Path, table: TableFile, verdict: Verdict, columns: Seq
     arrow, changes, is_changed = table.arrow, [], np.zeros(table.values.shape, bool)
     # The text of Parquet or of a workbook never ran as a formula, and must not begin to.
     cleaned = table.written.copy() if _is_text(table) else table.written.map(inert).rename(columns=inert)
-    for at in np.flatnonzero(verdict.is_repaired.any(0)).tolist():
-        rows = np.flatnonzero(verdict.is_repaired[:, at])
+    is_repaired = verdict.is_repaired & np.logical_not(table.is_fixed)
+    for at in np.flatnonzero(is_repaired.any(0)).tolist():
+        rows = np.flatnonzero(is_repaired[:, at])
         lines = table.values.index[rows]
-        old, new = table.written.iloc[lines, at].to_numpy(object), _as_written(table, columns[at], at, verdict, rows)
+        old = table.written.iloc[:, at].loc[lines].to_numpy(object)
+        new = _as_written(table, columns[at], at, verdict, rows)
         differs = old != new
         rows, lines, old, new = rows[differs], lines[differs], old[differs], new[differs]
         is_changed[rows, at] = True
         if arrow is not None:
             arrow = parquet_files.with_cells(arrow, at, is_changed[:, at], list(new))
-        cleaned.iloc[lines, at] = new if _is_text(table) else list(map(inert, new))
+        cleaned.iloc[cleaned.index.get_indexer(lines), at] = new if _is_text(table) else list(map(inert, new))
         reasons = np.take(REASONS, verdict.reason[rows, at])
         changes += [(line + 1, at, *change) for line, *change in zip(lines, old, new, reasons, strict=True)]
     _write_like(table, folder / "cleaned.csv", cleaned)
@@ -50,7 +52,7 @@ def write_cleaned(folder: Path, table: TableFile, verdict: Verdict, columns: Seq
     if table.sheet:
         with disk.replacing(folder / "cleaned.xlsx") as partial:
             cells = {(row - 1, at): str(new) for row, at, _, new, _ in changes}
-            excel_files.write_changed(table, table.sheet, cells, partial)
+            excel_writing.write_changed(table.sheet, cells, table.decimal, partial)
     return is_changed
 
 
@@ -76,7 +78,6 @@ def write_shares(path: Path, table: TableFile, shares: np.ndarray) -> None:
     texts = np.array([f"{step / _STEPS:.4f}".replace(".", table.decimal or ".") for step in range(_STEPS + 1)], object)
     # Rounded down, so that a cell that is doubted at one half never shows as 0.5000.
     cells = pd.DataFrame(texts[(shares.astype(float) * _STEPS).astype(int)], table.values.index)
-    cells = cells.reindex(table.written.index, fill_value="")
     _write_like(table, path, cells.set_axis(list(map(inert, table.written.columns)), axis=1))
 
 
@@ -94,7 +95,7 @@ def _as_written(table: TableFile, column: Column, at: int, verdict: Verdict, row
         texts = [str(inert(text)) if _is_text(table) else text for text in column.texts(expected)]
     if column.levels:
         firsts = table.values.iloc[:, at].drop_duplicates()[::-1]
-        spellings = dict(zip(column.read(firsts), table.written.iloc[firsts.index, at], strict=True))
+        spellings = dict(zip(column.read(firsts), table.written.iloc[:, at].loc[firsts.index], strict=True))
         texts = list(map(spellings.get, expected, texts))
     return np.array(texts, object)
 
@@ -112,11 +113,13 @@ def _is_text(table: TableFile) -> bool:
 
 
 def _write_like(table: TableFile, path: Path, cells: pd.DataFrame) -> None:
-    """Writes cells as they are, with the table's separator, line ends and encoding."""
+    """Writes cells as they are, with the table's separator, line ends and encoding. Rows they lack are empty."""
     with disk.replacing(path) as partial, partial.open("w", encoding=table.encoding, newline="") as file:
         # The writer quotes only the line ends that it uses itself, so it has both, and they are replaced afterwards.
         lines = types.SimpleNamespace(write=lambda line: file.write(line[:-2] + table.newline))
         writer = csv.writer(lines, delimiter=table.separator)
         writer.writerow(cells.columns)
-        for first in range(0, len(cells), _ROWS_AT_ONCE):
-            writer.writerows(cells.iloc[first : first + _ROWS_AT_ONCE].to_numpy(object))
+        places = range(table.written.index[-1] + 1)
+        for first in places[::_ROWS_AT_ONCE]:
+            rows = cells.loc[first : first + _ROWS_AT_ONCE - 1].astype(object)
+            writer.writerows(rows.reindex(places[first : first + _ROWS_AT_ONCE], fill_value="").to_numpy().tolist())

@@ -4,6 +4,7 @@ MAX_IMAGE_PIXELS = 80_000_000
 MAX_UNPACKED_BYTES = 8 * 2**30
 MAX_PARAMETERS = 1_000_000_000
 MAX_TABLE_BYTES = 2**30
+MAX_TABLE_LINE = 2**23
 MAX_TABLE_ROWS = 2_000_000
 MAX_TABLE_COLUMNS = 2_000
 MAX_TABLE_CELLS = 50_000_000
@@ -38,7 +39,7 @@ def check_table(rows: int, columns: int) -> None:
     }
     for name, (size, limit) in sizes.items():
         if size > limit:
-            raise ValueError(f"The table has {size:,} {name}, past the limit of {limit:,}. Split it.")
+            raise ValueError(f"The table has at least {size:,} {name}, past the limit of {limit:,}. Split it.")
 
 
 def check_table_bytes(size: int) -> None:

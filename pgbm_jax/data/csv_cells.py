@@ -7,11 +7,13 @@ from collections.abc import Collection, Mapping
 import pandas as pd
 
 from pgbm_jax.data.table_files import MISSING
+from pgbm_jax.support.progress import some
 
 # Programs write gaps as NaN, nan, NULL and null. These are also North America, sodium and people's names.
 _WORDS_TOO = ("NA", "Na", "na", "Nan", "NAN", "Null")
 _SPACES = " \u00a0\u202f'"
 _THOUSANDS_OR_DECIMALS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+_RAISED_DIGIT = "[0-9][²³¹⁰⁴-⁹₀-₉]"  # Normalising would make 102 of 10².
 _SYMBOLS = "$¢£¥\u20a0-\u20bf"  # With Unicode's block of currency symbols.
 _CURRENCY = f"(?:[A-Z]{{0,2}}[{_SYMBOLS}]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD)"
 _UNIT = rf"(?:[%‰{_SYMBOLS}]|°?[^\W\d_]{{1,10}}(?:/[^\W\d_]{{1,4}})?\.?|°|m[23])"
@@ -37,9 +39,9 @@ def amount_pattern(decimal: str) -> str:
 def with_gaps(
     cells: pd.DataFrame, missing: Collection[str], levels: Mapping[str, Collection[str]]
 ) -> tuple[pd.DataFrame, list[str]]:
-    """The cells with NA for each gap, and the names of the columns in which a word like NA is a category instead.
+    """The cells with NA for each gap, and notes on how a word like NA was read in columns of text.
 
-    Under the default words, it is one in a column of text: always among codes in capitals or among a model's `levels`,
+    Under the default words, it is a category there: always among codes in capitals or among a model's `levels`,
     and else unless the file's numbers have it for their gaps.
     """
     words = ["", *(word.lower() for word in missing)]
@@ -56,7 +58,13 @@ def with_gaps(
         if own := [word for word in unclear[name] if is_codes or word not in gaps or word in levels.get(name, ())]:
             values[name] = values[name].mask(cells[name].isin(own), cells[name])
             kept.append(name)
-    return values, kept
+    notes = [f"NA or the like is read as a category in {some(kept)}. If it is a gap, give --missing=NA."] * bool(kept)
+    if emptied := [name for name in texts if name not in kept]:
+        notes.append(
+            f"NA or the like is read as a gap in {some(emptied)}, as it is among the numbers. "
+            "If it is a category, give --missing without it."
+        )
+    return values, notes
 
 
 def decimal_mark(values: pd.DataFrame, separator: str, usual: str) -> str:
@@ -97,7 +105,7 @@ def decimal_mark(values: pd.DataFrame, separator: str, usual: str) -> str:
 def standardised(cells: pd.Series, decimal: str) -> pd.Series:
     """Numbers with decimal points and no other marks, accents composed alike, and booleans in one case."""
     if cells.str.contains(r"[^\x00-\x7f]").any():
-        cells = cells.str.normalize("NFKC")
+        cells = cells.where(cells.str.contains(_RAISED_DIGIT, na=False), cells.str.normalize("NFKC"))
     if _are_truths(cells.dropna()):
         return cells.str.capitalize()
     if not cells.str.contains(f"[,{'.' * (decimal == ',')}{_SPACES}]").any():

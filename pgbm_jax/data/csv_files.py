@@ -5,12 +5,12 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import pyarrow
-from pyarrow import csv as arrow_csv
 
 from pgbm_jax import limits
 from pgbm_jax.data import csv_cells
@@ -21,6 +21,10 @@ _SEPARATORS = ("\t", ";", "|", ",")
 RECORDS_SAMPLED = 200
 _LEAST_ROWS_CHECKED = 6
 _BOM = "\ufeff"
+_CHARACTERS_SAMPLED = 2**22
+_CELLS_AT_ONCE = 2**18
+_TOTAL = r"(?i)(grand )?(totals?|sum|summe|gesamt):?"
+_ROUNDING_OF_A_SUM = 1e-3
 
 
 class Context(NamedTuple):
@@ -38,34 +42,37 @@ class Context(NamedTuple):
 
 
 class Record(NamedTuple):
-    """A row's cells, its line from 1, and where it starts in the text."""
+    """A row's cells, and its line from 1."""
 
     cells: list[str]
     line: int
-    start: int
 
 
-def read_csv(content: bytes, dialect: Dialect, context: Context) -> TableFile:
-    try:
-        text = content.decode(dialect.encoding)
-    except (UnicodeError, LookupError) as error:
-        raise ValueError(f"it is not {dialect.encoding} text. Give its --encoding, such as cp1252 or utf-16") from error
-    if "\0" in text:
-        raise ValueError(
-            f"it holds zero bytes, so it is not {dialect.encoding} text. Give its --encoding, such as utf-16"
-        )
-    encoding = "utf-8-sig" if text.startswith(_BOM) else dialect.encoding
-    text = text.removeprefix(_BOM)
-    separator = {"tab": "\t", "\\t": "\t"}.get(dialect.separator, dialect.separator) or _separator(text)
+def read_csv(opened: Callable[[], Any], dialect: Dialect, context: Context) -> TableFile:
+    """Reads the stream of bytes that `opened` gives. A first pass keeps nothing, and stops at the limits."""
+    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_TABLE_LINE))
+    head, size = [], 0
+    for line in _lines(opened(), dialect.encoding):
+        head.append(line)
+        if (size := size + len(line)) > _CHARACTERS_SAMPLED:
+            break
+    encoding = dialect.encoding
+    if head and head[0].startswith(_BOM):
+        encoding, head[0] = "utf-8-sig", head[0].removeprefix(_BOM)
+    separator = {"tab": "\t", "\\t": "\t"}.get(dialect.separator, dialect.separator) or _separator(head)
     if len(separator) != 1:
         raise ValueError(f"the separator must be one character, or tab, and not {separator!r}")
-    records = _records(text, separator)
+    records = _records(head, separator)
+    limits.check_table(0, _usual_width(records)[0])
     header = find_header(records, dialect.header_line)
-    limits.check_table(0, len(header.cells))
     if context.ignored is not None:
         _check_measurements(distinct_names(header.cells), records[records.index(header) + 1 :], context.ignored)
-    written = _cells(text[header.start :], separator, len(header.cells)).iloc[1:].reset_index(drop=True)
-    newline = found.group() if (found := re.search(r"\r\n|\r|\n", text)) else "\n"
+    width = len(header.cells)
+    first, second = (_rows(_lines(opened(), dialect.encoding), separator, header) for _ in range(2))
+    most = min(limits.MAX_TABLE_ROWS, limits.MAX_TABLE_CELLS // width)
+    limits.check_table(sum(1 for _ in itertools.islice(first, most + 1)), width)
+    written = _cells(second, width)
+    newline = found.group() if (found := re.search(r"\r\n|\r|\n", head[0])) else "\n"
     given = {"point": ".", "comma": ","}.get(dialect.decimal, "")
     table = interpreted(written, header, records, separator, dialect, context, given)
     return table._replace(encoding=encoding, newline=newline)
@@ -79,29 +86,50 @@ def interpreted(
     dialect: Dialect,
     context: Context,
     decimal: str,
+    totals: Collection[int] = (),
 ) -> TableFile:
-    """What the texts below a header mean. Without a `decimal` mark, they must show theirs."""
+    """What the texts below a header mean. Without a `decimal` mark, they must show theirs.
+
+    `totals` are the rows that are known to hold totals.
+    """
     names = distinct_names(header.cells)
     notes = [f"Passed over the text above the header, on line {header.line}."] * (header is not records[0])
     stripped = written.apply(lambda cells: cells.str.strip()).set_axis(names, axis=1)
-    values, kept = csv_cells.with_gaps(stripped[(stripped != "").any(axis=1)], dialect.missing, context.levels)
-    if kept:
-        notes.append(f"NA or the like is read as a category in {some(kept)}. If it is a gap, give --missing=NA.")
+    # A remark beside the table, in a column without a name, makes no row.
+    is_row = (stripped != "").loc[:, [bool(name.strip()) for name in header.cells]].any(axis=1)
+    values, remarks = csv_cells.with_gaps(stripped[is_row], dialect.missing, context.levels)
+    notes += remarks
     decimal = decimal or csv_cells.decimal_mark(values, separator, context.decimal)
     values = values.apply(csv_cells.standardised, args=(decimal or ".",))
-    _check_ends(values)
+    if totals := sorted({*totals, *_totals(values)}):
+        notes.append(f"Left as they are, as totals: the rows {some([str(row + 1) for row in totals])}.")
+        values = values.drop(totals, errors="ignore")
+    _check_units(values)
     return TableFile(values, written.set_axis(header.cells, axis=1), separator, decimal, notes=tuple(notes))
 
 
-def _records(text: str, separator: str) -> list[Record]:
+def _lines(file: Any, encoding: str) -> Iterator[str]:
+    remedy = "Give its --encoding, such as cp1252 or utf-16"
+    try:
+        text = io.TextIOWrapper(file, encoding, newline="")
+        while line := text.readline(limits.MAX_TABLE_LINE + 1):
+            if "\0" in line:
+                raise ValueError(f"it holds zero bytes, so it is not {encoding} text. {remedy}")
+            if len(line) > limits.MAX_TABLE_LINE:
+                raise ValueError(f"a line is past the limit of {limits.MAX_TABLE_LINE:,} characters")
+            yield line
+    except (UnicodeError, LookupError) as error:
+        raise ValueError(f"it is not {encoding} text. {remedy}") from error
+
+
+def _records(lines: Sequence[str], separator: str) -> list[Record]:
     """The first records that hold anything."""
-    source = io.StringIO(text[: 1 << 22], newline="")
-    reader = csv.reader(iter(source.readline, ""), delimiter=separator)
-    records, line, start = [], 1, 0
+    reader = csv.reader(lines, delimiter=separator)
+    records, line = [], 1
     for cells in itertools.islice(reader, RECORDS_SAMPLED):
         if any(cell.strip() for cell in cells):
-            records.append(Record(cells, line, start))
-        line, start = reader.line_num + 1, source.tell()
+            records.append(Record(cells, line))
+        line = reader.line_num + 1
     if not records:
         raise ValueError("it is empty")
     return records
@@ -113,11 +141,11 @@ def _usual_width(records: Sequence[Record]) -> tuple[int, int]:
     return max(counts.items(), key=lambda pair: (pair[0] > 1, pair[1], pair[0]))
 
 
-def _separator(text: str) -> str:
+def _separator(lines: Sequence[str]) -> str:
     """The one that gives the most records of one width. Commas lose a tie, since numbers and names hold them too."""
     fits = {}
     for separator in _SEPARATORS:
-        width, count = _usual_width(records := _records(text, separator))
+        width, count = _usual_width(records := _records(lines, separator))
         if width > 1:
             fits[separator] = count / len(records)
     if not fits:
@@ -151,31 +179,39 @@ def find_header(records: Sequence[Record], line: int) -> Record:
     raise ValueError("no line looks like a header. Give --header_line")
 
 
-def _cells(text: str, separator: str, width: int) -> pd.DataFrame:
-    """All records as text, the header's too."""
-    faults = []
+def _rows(lines: Iterable[str], separator: str, header: Record) -> Iterator[list[str]]:
+    """The cells of each row below the header, without blank lines."""
+    lines = itertools.islice(lines, header.line - 1, None)
+    opening = next(lines).removeprefix(_BOM)
+    # Strict, or a stray quotation mark would join rows, or be dropped.
+    reader = csv.reader(itertools.chain([opening], lines), delimiter=separator, strict=True)
+    line, width, blank = header.line, len(header.cells), 0
+    try:
+        next(reader)
+        line += reader.line_num
+        for cells in reader:
+            if len(cells) == width:
+                yield cells
+            elif "".join(cells).strip():
+                text = separator.join(cells)[:80]
+                raise ValueError(f"line {line} has {len(cells)} cells, and the header has {width}: {text!r}")
+            else:
+                limits.check_table(blank := blank + 1, 0)
+            line = header.line + reader.line_num
+    except csv.Error as error:
+        raise ValueError(
+            f"a quotation mark on line {line} is never closed, or is closed before its cell ends. "
+            'Within a quoted cell, write it as ""'
+        ) from error
 
-    def on_ragged(row: Any) -> str:
-        if row.text.strip(f"{separator} \t"):
-            faults.append(f"a row has {row.actual_columns} cells, and the header has {width}: {row.text[:80]!r}")
-        return "skip"
 
-    names = list(map(str, range(width)))
-    batches, rows = [], 0
-    with arrow_csv.open_csv(
-        io.BytesIO(text.encode() + b"\n"),
-        arrow_csv.ReadOptions(column_names=names, block_size=1 << 23, use_threads=False),
-        arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=on_ragged),
-        arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow.string())),
-    ) as reader:
-        for batch in reader:
-            batches.append(batch)
-            limits.check_table((rows := rows + batch.num_rows) - 1, width)
-    if faults:
-        raise ValueError(faults[0])
-    if text.count('"') % 2 and "\n" in (last := batches[-1][-1][-1].as_py()).strip():
-        raise ValueError(f"a quotation mark is never closed, before {last[:40]!r}")
-    return pyarrow.Table.from_batches(batches).to_pandas().astype("string")
+def _cells(rows: Iterator[list[str]], width: int) -> pd.DataFrame:
+    """Packs the rows as they come, since Python's strings take many times the memory."""
+    batches = []
+    while batch := list(itertools.islice(rows, _CELLS_AT_ONCE // width)):
+        batches.append([pyarrow.array(cells, pyarrow.string()) for cells in zip(*batch, strict=True)])
+    columns = [pyarrow.chunked_array([batch[at] for batch in batches], pyarrow.string()) for at in range(width)]
+    return pyarrow.table(columns, list(map(str, range(width)))).to_pandas().astype("string")
 
 
 def _check_measurements(names: Sequence[str], records: Sequence[Record], ignored: Collection[str]) -> None:
@@ -190,8 +226,8 @@ def _check_measurements(names: Sequence[str], records: Sequence[Record], ignored
     limits.check_table_entries(count)
 
 
-def _check_ends(values: pd.DataFrame) -> None:
-    """Refuses a row of units or of totals, all of whose cells would be taken for wrong."""
+def _check_units(values: pd.DataFrame) -> None:
+    """Refuses a row of units, all of whose cells would be taken for wrong."""
     if len(values) < _LEAST_ROWS_CHECKED:
         return
     first = values.iloc[:_LEAST_ROWS_CHECKED]
@@ -201,7 +237,24 @@ def _check_ends(values: pd.DataFrame) -> None:
     is_text = is_other[0, is_number[1:].any(0) & ~is_other[1:].any(0)]
     if is_text.sum() > max(1, len(is_text) / 2):
         raise ValueError("the row below the header has text in most columns of numbers, as units do. Remove that row")
+
+
+def _totals(values: pd.DataFrame) -> list[int]:
+    """The rows near the end that alone say "Total" or the like, and a last row of its columns' sums."""
+    if len(values) < _LEAST_ROWS_CHECKED:
+        return []
+    rows = []
     for _, cells in values.items():
-        is_total = cells.iloc[-_LEAST_ROWS_CHECKED:].str.fullmatch(r"(?i)(grand )?(totals?|sum|summe|gesamt):?")
-        if is_total.fillna(False).iloc[-1] and (cells == cells.iloc[-1]).sum() == 1:
-            raise ValueError(f"its last row, {cells.iloc[-1]!r}, holds totals. Remove that row")
+        last = cells.iloc[-_LEAST_ROWS_CHECKED:].dropna()
+        rows += [row for row, label in last[last.str.fullmatch(_TOTAL)].items() if (cells == label).sum() == 1]
+    names = values.columns[pd.to_numeric(values.iloc[-1], errors="coerce").notna()]
+    is_sums = len(names) and all(_ends_in_its_sum(values[name]) for name in names)
+    return [*rows, values.index[-1]] if is_sums else rows
+
+
+def _ends_in_its_sum(cells: pd.Series) -> bool:
+    numbers = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=0)
+    terms, last = numbers[:-1], numbers[-1]
+    # Few terms, or terms that cancel, may give the last number by chance.
+    is_telling = np.count_nonzero(terms) >= _LEAST_ROWS_CHECKED - 1 and abs(last) > np.abs(terms).max()
+    return bool(is_telling and np.isclose(terms.sum(), last, _ROUNDING_OF_A_SUM, 0))

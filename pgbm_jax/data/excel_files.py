@@ -1,109 +1,141 @@
-"""Reads the first sheet of an .xlsx workbook, and puts new values into a copy of the workbook."""
+"""Reads the table on the first visible sheet of an .xlsx workbook."""
 
-import contextlib
-import datetime
-import shutil
-import warnings
+import array
+import re
 import zipfile
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any
+from typing import NamedTuple
+from xml.parsers.expat import ExpatError
 
-import openpyxl
+import numpy as np
 import pandas as pd
-from openpyxl.utils import get_column_letter
+from openpyxl.utils import get_column_letter, range_boundaries
 
 from pgbm_jax import limits
 from pgbm_jax.data import csv_cells, csv_files
 from pgbm_jax.data.csv_files import Context, Record
+from pgbm_jax.data.excel_xml import Cell, Workbook
 from pgbm_jax.data.table_files import Dialect, Sheet, TableFile
 from pgbm_jax.support.progress import some
 
+_OLE = b"\xd0\xcf\x11\xe0"
+_DAMAGE = (LookupError, SyntaxError, ExpatError, RuntimeError, zipfile.BadZipFile)
+_NUMBER, _FORMULA, _TOTAL, _PICTURE, _MERGED = 1, 2, 4, 8, 16
 
-def read_excel(path: Path, dialect: Dialect, context: Context) -> TableFile:
-    with zipfile.ZipFile(path) as archive:
-        limits.check_table_bytes(sum(member.file_size for member in archive.infolist()))
-    with _opened(path, read_only=True, data_only=True) as book:
-        title, sheets = book.worksheets[0].title, len(book.worksheets)
-        typed = pd.DataFrame([[cell.value for cell in row] for row in _rows(book)], dtype=object)
-    mark = {"point": ".", "comma": ","}.get(dialect.decimal) or _mark_of_texts(typed, context.decimal)
-    cells = typed.map(_text, mark=mark).astype("string")
-    is_filled = cells.apply(lambda own: own.str.strip() != "").to_numpy(bool)
-    if not is_filled.any():
-        raise ValueError(f"its first sheet, {title!r}, is empty")
-    lines, columns = is_filled.any(1).nonzero()[0], is_filled.any(0).nonzero()[0]
-    cells = cells.iloc[: lines[-1] + 1, columns[0] : columns[-1] + 1]
-    records = [Record(cells.iloc[line].tolist(), int(line) + 1, 0) for line in lines[: csv_files.RECORDS_SAMPLED]]
+
+class _Grid(NamedTuple):
+    """The `texts` and `flags` of a sheet's cells, in those of its `rows` and `columns` that hold anything."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    texts: np.ndarray
+    flags: np.ndarray
+
+    def within(self, reference: str) -> tuple[slice, slice]:
+        """The part that a range such as B2:C4 covers."""
+        left, top, right, bottom = range_boundaries(reference)
+        return (
+            slice(*self.rows.searchsorted([top or 0, (bottom or np.inf) + 1])),
+            slice(*self.columns.searchsorted([left or 0, (right or np.inf) + 1])),
+        )
+
+
+def read_excel(content: bytes, dialect: Dialect, context: Context) -> TableFile:
+    if content.startswith(_OLE):
+        raise ValueError("it is encrypted, or an old .xls workbook. Save it as .xlsx without a password")
+    merged: list[str] = []
     try:
-        header = csv_files.find_header(records, dialect.header_line)
+        book = Workbook(content)
+        grid = _grid(book, merged)
+        if damaged := book.archive.testzip():  # Every member will be copied.
+            raise zipfile.BadZipFile(f"{damaged} is damaged")
+    except _DAMAGE as error:
+        raise ValueError(f"it is no sound .xlsx workbook: {error}") from error
+    try:
+        table = _table(book, grid, merged, dialect, context)
     except ValueError as error:
-        raise ValueError(f"only its first sheet, {title!r}, is read, and there {error}") from error
-    written = cells.iloc[header.line :].reset_index(drop=True)
-    table = csv_files.interpreted(written, header, records, ",", dialect, context, mark)
-
-    sheet = Sheet(path, header.line + 1, int(columns[0]) + 1)
-    with _opened(path, read_only=True) as book:
-        formulas = {
-            cell.column for row in _rows(book) for cell in row if cell.data_type == "f" and cell.row >= sheet.row
-        }
-    computed = [name for at, name in enumerate(table.values.columns, sheet.column) if at in formulas]
-    notes = [f"Read only the first sheet, {title!r}."] * (sheets > 1)
-    notes += [f"Not modelled, as formulas: {some(computed)}."] * bool(computed)
-    return table._replace(notes=(*table.notes, *notes), sheet=sheet, passed=tuple(computed))
+        last = f"{get_column_letter(grid.columns[-1])}{grid.rows[-1]}"
+        raise ValueError(f"its first visible sheet, {book.title!r}, is read up to {last}: {error}") from error
+    notes = [f"Read only the first visible sheet, {book.title!r}."] * (len(book.worksheets) > 1)
+    notes += [f"Not modelled, as formulas: {some(table.passed)}."] * bool(table.passed)
+    return table._replace(notes=(*table.notes, *notes))
 
 
-def write_changed(table: TableFile, sheet: Sheet, changes: Mapping[tuple[int, int], str], path: Path) -> None:
-    """Saves the workbook with new texts at some places of `table.written`, each typed as its column's cells are."""
-    if not changes:
-        shutil.copyfile(sheet.path, path)
-        return
-    with _opened(sheet.path, rich_text=True) as book:
-        cells, typed = book.worksheets[0], {}
-        for at in {at for _, at in changes}:
-            firsts = table.written.iloc[:, at].drop_duplicates()
-            own = {text: cells.cell(sheet.row + row, sheet.column + at) for row, text in firsts.items()}
-            typed[at] = {text: (cell.value, cell.number_format) for text, cell in own.items()}
-        numeric = {at for at, own in typed.items() if any(type(value) in (int, float) for value, _ in own.values())}
-        for (row, at), text in changes.items():
-            cell = cells.cell(sheet.row + row, sheet.column + at)
-            number = pd.to_numeric(text.replace(table.decimal, "."), errors="coerce") if at in numeric else None
-            cell.value, cell.number_format = typed[at].get(
-                text, (text if pd.isna(number) else number, cell.number_format)
-            )
-            if isinstance(cell.value, str):
-                cell.data_type = "s"  # openpyxl takes text that starts with = for a formula.
-        book.save(path)
+def _grid(book: Workbook, merged: list[str]) -> _Grid:
+    height, size = book.filled_rows(), 0
+    rows, columns, flags = array.array("q"), array.array("q"), array.array("B")
+    texts, spills = [], []
+    seen: set[int] = set()
+    shared_totals: set[str] = set()
+    for cell in book.cells(merged):
+        if not (text := book.text(cell)).strip() and cell.formula is None:
+            continue
+        if cell.column not in seen:
+            seen.add(cell.column)
+            limits.check_table(height - 1, len(seen))
+        limits.check_table_bytes(size := size + len(text))  # A text that repeats is stored once.
+        flag = _NUMBER * (cell.kind in "nd") | _PICTURE * cell.is_picture
+        if cell.formula is not None:
+            flag |= _FORMULA | _TOTAL * _is_total(cell, cell.formula, shared_totals)
+            if cell.formula.get("t") in ("array", "dataTable"):
+                spills.append(cell.formula["ref"])
+        rows.append(cell.row)
+        columns.append(cell.column)
+        flags.append(flag)
+        texts.append(text)
+    if not size:
+        raise ValueError(f"its first visible sheet, {book.title!r}, is empty")
+    (own_rows, down), (own_columns, across) = (np.unique(places, return_inverse=True) for places in (rows, columns))
+    shape = len(own_rows), len(own_columns)
+    limits.check_table(shape[0] - 1, shape[1])
+    grid = _Grid(own_rows, own_columns, np.full(shape, "", object), np.zeros(shape, np.uint8))
+    grid.texts[down, across] = np.array(texts, object)
+    grid.flags[down, across] = flags
+    for reference in spills:
+        grid.flags[grid.within(reference)] |= _FORMULA
+    return grid
 
 
-@contextlib.contextmanager
-def _opened(path: Path, **options: bool) -> Iterator[Any]:
-    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # Of styles that it does not know.
-        try:
-            yield openpyxl.load_workbook(file, **options)
-        except (KeyError, SyntaxError) as error:
-            raise ValueError(f"it is no sound .xlsx workbook: {error}") from error
+def _is_total(cell: Cell, formula: dict[str, str], shared_totals: set[str]) -> bool:
+    """Whether a formula takes a range of its own column, or is a subtotal, as in the last row of an Excel table."""
+    letter = get_column_letter(cell.column)
+    if re.search(rf"(?<![\w!$])\$?{letter}\$?\d+:\$?{letter}\$?\d|^SUBTOTAL\(|^SUM\(\w*\[[^[@]", formula["text"]):
+        shared_totals.add(formula.get("si", ""))
+        return True
+    return "si" in formula and formula["si"] in shared_totals  # Only the first of a shared formula has its text.
 
 
-def _rows(book: Any) -> Iterator[tuple[Any, ...]]:
-    """Without the empty cells that formatting leaves at the end of a row."""
-    sheet, width = book.worksheets[0], 0
-    sheet.reset_dimensions()  # Some programs state them wrongly.
-    for count, row in enumerate(sheet.iter_rows()):
-        end = max((at + 1 for at, cell in enumerate(row) if cell.value is not None), default=0)
-        if end:
-            limits.check_table(count, width := max(width, end))
-        yield row[:end]
+def _table(book: Workbook, grid: _Grid, merged: list[str], dialect: Dialect, context: Context) -> TableFile:
+    rows, columns, texts, flags = grid
+    sample = zip(texts[: csv_files.RECORDS_SAMPLED].tolist(), rows.tolist(), strict=False)
+    records = [Record(cells, line) for cells, line in sample if any(cells)]
+    header = csv_files.find_header(records, dialect.header_line)
+    top = int(rows.searchsorted(header.line)) + 1
+    limits.check_table(rows[-1] - header.line, len(columns))
+    # Only now, since a title that is merged across the table would pass for its header.
+    for reference in merged:
+        part, (left, first, *_) = grid.within(reference), range_boundaries(reference)
+        flags[part] |= _MERGED
+        if texts[part].size and (columns[part[1]][0], rows[part[0]][0]) == (left, first):
+            texts[part] = texts[part][0, 0]
+            flags[part] |= flags[part][0, 0]
+    header.cells[:] = texts[top - 1]
+    written = pd.DataFrame(texts[top:], rows[top:] - header.line - 1, dtype="string")
+    is_number, is_formula, is_total = ((flags[top:] & flag) > 0 for flag in (_NUMBER, _FORMULA, _TOTAL))
 
+    mark = {"point": ".", "comma": ","}.get(dialect.decimal)
+    if not mark:  # Numbers that are stored as text may show one.
+        own = written.mask(is_number | (written == "")).set_axis(list(map(get_column_letter, columns)), axis=1)
+        mark = csv_cells.decimal_mark(own, ",", context.decimal) or "."
+    if mark == ",":
+        commas = written.apply(lambda cells: cells.str.replace(r"^(-?\d+)\.(\d+(e.\d+)?)$", r"\1,\2", regex=True))
+        written = written.mask(is_number, commas)
 
-def _mark_of_texts(typed: pd.DataFrame, usual: str) -> str:
-    """The decimal mark of any numbers that are stored as text."""
-    texts = typed.where(typed.map(lambda value: isinstance(value, str))).astype("string")
-    return csv_cells.decimal_mark(texts.rename(columns=lambda at: get_column_letter(at + 1)), ",", usual) or "."
-
-
-def _text(value: Any, mark: str) -> str:
-    if isinstance(value, float):
-        return f"{value:.15g}".replace(".", mark)
-    if isinstance(value, datetime.datetime):
-        return str(value).removesuffix(" 00:00:00")
-    return "" if value is None else str(value)
+    half = (is_formula | (texts[top:] != "")).sum(0) / 2
+    # A column that is full of such formulas runs or ranks, and has no totals.
+    totals = written.index[is_total[:, is_total.sum(0) <= np.maximum(half, 1)].any(1)]
+    table = csv_files.interpreted(written, header, records, ",", dialect, context, mark, totals)
+    return table._replace(
+        sheet=Sheet(book, header.line + 1, tuple(columns.tolist())),
+        passed=tuple(table.values.columns[is_formula.sum(0) > half]),
+        is_fixed=flags[top:][written.index.isin(table.values.index)] > _NUMBER,
+    )

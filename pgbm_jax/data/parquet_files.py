@@ -1,7 +1,6 @@
 """Reads Parquet files, and puts new values into them. Types, the index and all other metadata stay as they came."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -18,22 +17,29 @@ _TEXTS = (types.is_string, types.is_large_string, types.is_string_view, types.is
 _PLAIN = (types.is_integer, types.is_floating, types.is_boolean, types.is_temporal, types.is_null)
 
 
-def read_parquet(path: Path) -> TableFile:
-    with parquet.ParquetFile(path) as file:
+def read_parquet(content: bytes) -> TableFile:
+    # In nanoseconds, the dates that Spark writes would wrap round after the year 2262.
+    with parquet.ParquetFile(pyarrow.BufferReader(content), coerce_int96_timestamp_unit="us") as file:
         limits.check_table(file.metadata.num_rows, file.metadata.num_columns)
         _check_unpacked(file)
         arrow = file.read()
     about = arrow.schema.pandas_metadata or {}
     categories = [one["field_name"] for one in about.get("columns", ()) if one["pandas_type"] == "categorical"]
-    values, passed = {}, []
+    values, texts, passed = {}, [], []
     for name, field, column in zip(distinct_names(arrow.column_names), arrow.schema, arrow.columns, strict=True):
         cells = None if field.name in about.get("index_columns", ()) else _values(column)
+        try:
+            texts.append(["" if cell is None else str(cell) for cell in column.to_pylist()])
+        except (OverflowError, ValueError):  # Python's dates end with the year 9999.
+            texts.append([_text(column, row) for row in range(len(column))])
+            cells = None
         if cells is None:
             passed.append(name)
             cells = pd.Series(np.nan, range(len(column)))
         values[name] = cells.astype("category") if field.name in categories else cells
-    written = pd.DataFrame({at: _written(column) for at, column in enumerate(arrow.columns)}, dtype=object)
-    notes = (f"Not modelled, as an index or neither numbers nor text: {some(passed)}.",) * bool(passed)
+    written = pd.DataFrame(dict(enumerate(texts)), dtype=object)
+    note = f"Not modelled, as an index, dates outside the years 1 to 9999, or neither numbers nor text: {some(passed)}."
+    notes = (note,) * bool(passed)
     written.columns = arrow.column_names
     return TableFile(pd.DataFrame(values), written, notes=notes, arrow=arrow, passed=tuple(passed))
 
@@ -87,5 +93,9 @@ def _values(column: pyarrow.ChunkedArray) -> pd.Series | None:
     return None
 
 
-def _written(column: pyarrow.ChunkedArray) -> list[str]:
-    return ["" if cell is None else str(cell) for cell in column.to_pylist()]
+def _text(column: pyarrow.ChunkedArray, row: int) -> str:
+    """A cell as Python writes it, or else as Arrow does."""
+    try:
+        return str(column[row].as_py()) if column[row].is_valid else ""
+    except (OverflowError, ValueError):
+        return " ".join(column.take([row]).chunk(0).to_string().split()).removeprefix("[ ").removesuffix(" ]")

@@ -3,11 +3,12 @@
 import dataclasses
 import unicodedata
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from pgbm_jax.data.excel_xml import Workbook
 from pgbm_jax.support.configs import setting
 
 MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "?", "\\n")
@@ -25,11 +26,11 @@ class Dialect:
 
 
 class Sheet(NamedTuple):
-    """A workbook, and the row and column of its table's first cell below the header, from 1."""
+    """A workbook, the row below its table's header, and the table's columns. The numbers are the sheet's, from 1."""
 
-    path: Path
+    book: Workbook
     row: int
-    column: int
+    columns: tuple[int, ...]
 
 
 class TableFile(NamedTuple):
@@ -37,8 +38,8 @@ class TableFile(NamedTuple):
 
     Attributes:
         values: What the cells mean, under distinct names. A text file gives text, with decimal points and with NA.
-            It leaves out empty rows, and its index has each row's place in `written`.
-        written: The cells as the file has them, under its own header.
+            It leaves out empty rows and totals, and its index has each row's place below the header, from 0.
+        written: The cells as the file has them, under its own header and with such an index.
         separator: A comma for Parquet and for a workbook.
         decimal: The decimal mark, or "" if no cell shows one.
         encoding: That in which to write it back.
@@ -47,6 +48,7 @@ class TableFile(NamedTuple):
         arrow: A Parquet file's table, with its types and metadata.
         passed: The columns that must not be modelled, such as an index.
         sheet: Where a workbook has the table.
+        is_fixed: Which of the `values` must not change, such as formulas and merged cells.
     """
 
     values: pd.DataFrame
@@ -59,6 +61,7 @@ class TableFile(NamedTuple):
     arrow: Any = None
     passed: tuple[str, ...] = ()
     sheet: Sheet | None = None
+    is_fixed: np.ndarray | bool = False
 
 
 def distinct_names(names: Sequence[str]) -> list[str]:

@@ -9,6 +9,7 @@ import openpyxl
 import pandas as pd
 import pyarrow
 import pytest
+import xlsxwriter
 from pyarrow import parquet
 
 from pgbm_experiments import _table_model, predict, table
@@ -111,7 +112,7 @@ def test_a_workbook_comes_back_with_its_types_its_formulas_and_its_text_as_text(
     frame["region"] = frame["region"].replace("UK", "=UK")
     dirty, london = frame.copy(), frame.index[frame["city"] == "London"]
     dirty.loc[3, "size"], dirty.loc[london[0], "region"] = 1000 * frame.loc[3, "size"], None
-    with pd.ExcelWriter(tmp_path / "in.xlsx") as writer:
+    with pd.ExcelWriter(tmp_path / "in.xlsx", engine="openpyxl") as writer:
         dirty.to_excel(writer, index=False)
         frame[:2].to_excel(writer, sheet_name="other")
         for cell in writer.book.active["E"]:
@@ -123,9 +124,34 @@ def test_a_workbook_comes_back_with_its_types_its_formulas_and_its_text_as_text(
     assert cells(tmp_path / "run/cleaned.csv")[london[0] + 1, 4] == "'=UK"
 
 
+def test_a_workbook_keeps_its_formulas_merged_cells_totals_and_remarks_at_any_setting(workdir, rng, tmp_path):
+    frame = towns(rng, 20).assign(city="London", region="UK")
+    with xlsxwriter.Workbook(tmp_path / "in.xlsx") as book:
+        sheet = book.add_worksheet()
+        for row, own in zip([0, 1, *range(3, 22)], [frame.columns, *frame.to_numpy()], strict=True):
+            sheet.write_row(row, 0, own)
+        sheet.write_formula("A4", "=5000", None, 5000)
+        sheet.merge_range("E5:E6", "", book.add_format())
+        sheet.merge_range("D7:D8", "Lodnon", book.add_format())
+        sheet.write("E10", " ")
+        sheet.write_formula("A23", "=SUM(A2:A22)", None, 6000)
+        sheet.write("ZZ6000", "checked")
+    predicted(workdir, tmp_path / "in.xlsx", tmp_path / "out", repair="all", fill=True)
+    changes = cells(tmp_path / "out/changes.csv")[1:, :4].tolist()
+    assert ["9", "region", "", "UK"] in changes
+    before, after = (openpyxl.load_workbook(tmp_path / name).active for name in ("in.xlsx", "out/cleaned.xlsx"))
+    for place in ("A3", "A4", "E5", "D7", "A23", "B23", "A6000", "ZZ6000"):
+        assert after[place].value == before[place].value
+    cleaned = cells(tmp_path / "out/cleaned.csv")
+    assert after["E10"].value == cleaned[9, 4] == "UK" and cleaned[6:8, 3].tolist() == ["Lodnon"] * 2
+    assert cleaned[[2, 22, 5999]].tolist() == [[""] * 6, ["6000", *[""] * 5], [*[""] * 5, "checked"]]
+    assert cells(tmp_path / "out/switches.csv").shape == cleaned.shape
+
+
 def test_a_repaired_amount_is_written_like_its_neighbours_and_its_reason_is_named(rng, tmp_path):
     prices = [f"{price:.2f} €".replace(".", ",") for price in rng.normal(50, 5, 80)]
     frame = pd.DataFrame({"price": prices, "zone": [1, 2, 3, 4] * 20})
+    frame["cents"] = [int(price[:-2].replace(",", "")) for price in ["51,20 €", *prices[1:]]]  # The witness.
     frame.loc[0, "price"], frame.loc[1, "price"] = "5.120,00 €", "<45 €"
     frame.to_csv(tmp_path / "in.csv.zip", sep=";", index=False)
     table.run(
@@ -139,7 +165,7 @@ def test_a_table_of_nothing_but_keys_is_stored_and_corrects_new_rows(tmp_path):
     names = [f"Saint {''.join('aeioubcdfg'[int(digit)] * 2 for digit in str(at))}" for at in range(100, 400)]
     frame = pd.DataFrame({"code": [f"K{at}" for at in range(300)] * 4, "name": names * 4})
     frame.to_csv(tmp_path / "in.csv", index=False)
-    table.run(table.configure(input=str(tmp_path / "in.csv")), tmp_path / "run")
+    table.run(table.configure(input=str(tmp_path / "in.csv"), keep_records=True), tmp_path / "run")
     (tmp_path / "new.csv").write_text("code,name\nK0,Siant eeaaaa\nK1,\nK999,\n")
     predicted(tmp_path / "run", tmp_path / "new.csv", tmp_path / "out", fill=True)
     assert cells(tmp_path / "out/cleaned.csv")[1:, 1].tolist() == [*names[:2], ""]
