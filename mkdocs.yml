@@ -29,6 +29,7 @@ nav:
       - Unseen clutter: robust.md
       - Likelihoods and samples: density.md
       - Tables: tables.md
+      - Files of tables: table-files.md
       - Cutting objects out: objects.md
       - The objects of classes: localisation.md
       - Recognising objects: recognition.md
