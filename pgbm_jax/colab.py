@@ -16,7 +16,8 @@ def finish_install() -> None:
     """
     extras = ["tpu"] if _version("libtpu") else []
     for cuda in ("12", "13"):
-        if _version(f"jax-cuda{cuda}-plugin"):
+        # One that matches is left alone, or pip might replace NVIDIA's libraries, which other packages share.
+        if _version(f"jax-cuda{cuda}-plugin") not in (None, _version("jax")):
             extras.append(f"cuda{cuda}" if _version(f"nvidia-cudnn-cu{cuda}") else f"cuda{cuda}-local")
     for extra in extras:
         subprocess.check_call([sys.executable, "-m", "pip", "install", "-q", f"jax[{extra}]=={_version('jax')}"])
