@@ -25,7 +25,7 @@ find_python() {
 
 # Trains on the demo for a moment with the environment in this folder, and checks that the model learned and was saved.
 train() {
-  "$1/bin/pgbm-digits" --workdir="$1/demo" --pretrain_epochs=5 --epochs=2
+  "$1/bin/pgbm-digits" --workdir="$1/demo" --model=supervised-pgbm --pretrain_epochs=5 --epochs=2
   "$1/bin/python" - "$1/demo" <<'PYTHON'
 import json, sys
 import jax

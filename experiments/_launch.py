@@ -5,6 +5,7 @@ import dataclasses
 import os
 import signal
 import threading
+from collections.abc import Collection
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ import jax
 from pgbm_jax.support import signals
 from pgbm_jax.support.configs import setting
 from pgbm_jax.support.progress import log, warn
-from pgbm_jax.workdir import Workdir
+from pgbm_jax.workdir import Workdir, earlier_run
 
 # JAX would abort the run once process 0 has worked alone for five minutes. Its heartbeats still notice a dead host.
 _LONGEST_WAIT_SECONDS = 14 * 24 * 3600
@@ -62,8 +63,10 @@ class Launch:
             signal.signal(number, signal.SIG_DFL)
         jax.distributed.shutdown()
 
-    def workdir(self, path: os.PathLike[str] | str, identity: dict[str, Any]) -> Workdir:
-        """The folder of the run, to be entered."""
+    def workdir(self, path: os.PathLike[str] | str, identity: dict[str, Any], unused: Collection[str] = ()) -> Workdir:
+        """The folder of the run, to be entered. A run that is there may differ in the `unused` settings."""
+        if earlier := earlier_run(path):
+            identity = identity | {name: value for name, value in earlier.identity.items() if name in unused}
         return Workdir(
             path,
             identity,

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from pgbm_experiments._launch import Launch, recorded_flags
 from pgbm_jax.storage import paths
 from pgbm_jax.support import configs
+from pgbm_jax.support.flat import UnusedSettingsError
 from pgbm_jax.support.progress import log, some
 from pgbm_jax.workdir import EarlierRun, earlier_run
 
@@ -26,7 +27,7 @@ def with_stored(
     """
     lasting = configs.flatten(defaults).keys() - configs.flatten(Launch()).keys()
     earlier = earlier_run(workdir)
-    stored = {}
+    stored, typed = {}, given
     if earlier and earlier.identity.get("command") == command:
         stored = _stored_settings(defaults, earlier)
         if _asks_for_more(given, earlier, stored):
@@ -34,10 +35,16 @@ def with_stored(
         recorded = {name: configs.plain(value) for name, value in (earlier.flags or {}).items() if name in lasting}
         if repeated := [f"--{name}" for name in recorded if name not in given]:
             log.info("As when the run began: %s.", some(repeated))
-        given = {**recorded, **given}
+        typed, given = given, {**recorded, **given}
         if lost := [f"--{name}={value}" for name, value in given.items() if paths.is_short(value)]:
             raise ValueError(f"The run began with {some(lost)}. A workdir holds no absolute path: give each again.")
-    config = configure(**given)
+    try:
+        config = configure(**given)
+    except UnusedSettingsError as error:  # A recorded flag cannot be left out by the user.
+        if error.names & typed.keys():
+            raise
+        given = {name: value for name, value in given.items() if name not in error.names}
+        config = configure(**given)
     now = configs.flatten(config)
     if stored:  # A setting that the run does not record had no effect on it, so no preset may turn it on.
         stored = {**_plain_settings(defaults), **stored}

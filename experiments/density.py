@@ -74,7 +74,7 @@ def configure(**given: Any) -> Config:
         preset = "mnist" if config.dataset == "mnist" else "small"
     values = _cli.read_presets(Config(), "density", f"{preset}-{config.density.model}")
     config = configs.updated(config, {**values, **given, "preset": preset})
-    config.density.warn_of_unused(given)
+    config.density.refuse_unused(given)
     return config
 
 
@@ -88,7 +88,7 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
     data = load_binary(config.dataset, data_dir=config.data_dir, seed=config.data_seed)
     judge = _judge(config.judge, data) if config.judge else None
     identity = {"command": "pgbm-density", "data": data.digest(), **settings.stored()}
-    with config.launch.workdir(workdir, identity) as folder:
+    with config.launch.workdir(workdir, identity, config.density.unused()) as folder:
         sizes = f"{len(data.train):,} training, {len(data.valid):,} validation and {len(data.test):,} test rows"
         log.info("Data: %s; %s.%s", data.source, sizes, "".join(f"\n{note}" for note in data.notes))
         density = fit_density(settings, data.train, data.valid, folder)

@@ -2,13 +2,13 @@
 
 pgbm-digits --workdir=DIR [--dataset=demo] [--model=robust-pgbm]
 
-Without --model, the demo and your own small images get robust-pgbm, unless a flag is given that it does not have.
+Without --model, the demo and your own small images get robust-pgbm, and all else supervised-pgbm.
 Settings that are not given come from the preset, which may differ from the defaults shown here.
 """
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -18,15 +18,15 @@ from scipy import ndimage
 
 from pgbm_experiments import _cli
 from pgbm_jax import plots
-from pgbm_jax.classifiers import Classifier, Settings, figures, recipe
+from pgbm_jax.classifiers import CATALOGUE, Classifier, Settings, figures, recipe
 from pgbm_jax.classifiers.settings import FOR_GAUSSIAN_UNITS, ROBUST, default_model, with_given
 from pgbm_jax.data import UNLABELLED, VARIATIONS, Dataset, load_dataset
-from pgbm_jax.data.inputs import Encoding
+from pgbm_jax.data.encoding import Encoding
 from pgbm_jax.evaluation import error_percent, ink_auc
 from pgbm_jax.inference import annealed_log_partition
 from pgbm_jax.storage import disk, paths
 from pgbm_jax.support import configs
-from pgbm_jax.support.configs import fixed, group, setting
+from pgbm_jax.support.configs import group, setting
 from pgbm_jax.support.progress import log, warn
 from pgbm_jax.workdir import Workdir
 
@@ -36,6 +36,10 @@ _INHERITS = {"rbm-fs": "rbm", "rbm-dn1": "rbm", "imrbm": "rbm", "discrbm": "rbm"
 FAMILIES = {"authors": ("back-rand", "back-image"), "paper": VARIATIONS}
 # Persistent CD keeps long chains on the data, but gives worse features than CD-1, and needs a low rate.
 _PERSISTENT_CD = {"negative": "pcd", "negative_steps": 3, "sampled_share": 0.0, "learning_rate": 0.004}
+_EXTRAS: dict[str, Callable[[Settings], bool]] = {
+    "likelihood_rows": lambda settings: settings.parts().features.has_energy,
+    "persistent_samples": lambda settings: "pretrain_negative" in settings.used(),
+}
 _EXAMPLES_SHOWN = 14
 _ROWS_FOR_AUC = 5000  # Millions of pixels already.
 _BLUR_PIXELS = 1  # The deviation of the blur that the switches are compared with.
@@ -70,7 +74,6 @@ class Config:
     )
     likelihood_rows: int = setting(0, "If above 0, estimate the log-likelihood of this many test rows by annealing.")
     persistent_samples: bool = setting(False, "Train a second model by persistent CD, for the figure of samples.")
-    model_is_default: bool = fixed(False)
     classifier: Settings = group(Settings())
     launch: _cli.Launch = group(_cli.Launch())
 
@@ -80,42 +83,31 @@ def configure(**given: Any) -> Config:
     given = paths.restored(given)
     config = _cli.configured(Config(), given)
     preset = _preset(config)
-    if _leaves_the_model_open(config, given):
-        config = dataclasses.replace(configs.updated(config, {"model": ROBUST}), model_is_default=True)
-    model = config.classifier.model
+    model = given.get("model") or _default_model(config, preset)
     own = (_INHERITS.get(model, ""), model)
     few = ("few-labels", *(f"{name}-few-labels" for name in own)) if config.labels else ()
     quick = (f"{model}-quick",) if config.dataset == "demo" else ()  # A user's own data has the demo's preset too.
     values = _cli.read_presets(Config(), preset, "common", *own, *few, *quick)
     if given.get("visible") == "gaussian":
         values |= FOR_GAUSSIAN_UNITS
-    config = configs.updated(config, {**values, **given, "preset": preset})
-    settings, unused = with_given(config.classifier, given)
-    if unused:
-        log.warning("The model %s does not use %s.", model, ", ".join(f"--{name}" for name in unused))
-    return dataclasses.replace(config, classifier=settings)
+    config = configs.updated(config, {**values, **given, "preset": preset, "model": model})
+    config.classifier.refuse_unused(given)
+    return dataclasses.replace(config, classifier=with_given(config.classifier, given))
 
 
 def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
     """Trains or resumes, writes the workdir, and returns what results.json holds."""
     configs.check(config)
+    _check_extras(config)
     config.launch.start()
     settings = config.classifier
     bounded = not settings.parts().features.is_gaussian
     whole = load_dataset(config.dataset, data_dir=config.data_dir, seed=config.data_seed, bounded=bounded)
     data = whole.keeping_labels(config.labels, settings.seed) if config.labels else whole
-    if config.model_is_default and settings.model == ROBUST:
-        config = configs.updated(config, {"model": default_model(data.train.x.shape[1:], Settings().model)})
-        settings = config.classifier
-    untrained = recipe.untrained(
-        settings, data.train.x, data.classes, Encoding(data.scale, channels_first=data.channels_first)
-    )
-    if config.likelihood_rows and not untrained.parts.features.has_energy:
-        raise ValueError(f"likelihood_rows needs a model with an energy, and {settings.model} has none.")
-    if config.persistent_samples and "pretrain_negative" in settings.unused():
-        raise ValueError(f"persistent_samples needs a dense Boltzmann machine, and {settings.model} is none.")
+    known = Encoding(data.scale, data.channels_first, data.dtype)
+    untrained = recipe.untrained(settings, data.train.x, data.classes, known)
     identity = {"command": "pgbm-digits", "data": whole.digest(), "labels": config.labels, **settings.stored()}
-    with config.launch.workdir(workdir, identity) as folder:
+    with config.launch.workdir(workdir, identity, settings.unused()) as folder:
         sizes = f"{len(data.train.x):,} training, {len(data.valid.x):,} validation and {len(data.test.x):,} test rows"
         log.info("Data: %s; %s.%s", data.source, sizes, "".join(f"\n{note}" for note in data.notes))
         classifier = recipe.fit(
@@ -135,10 +127,25 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
     return results
 
 
-def _leaves_the_model_open(config: Config, given: Mapping[str, Any]) -> bool:
-    """Whether no flag names a model, or a variation's preset, or anything that only other models have."""
-    of_others = {"model", "likelihood_rows", "persistent_samples", *Settings(model=ROBUST).unused()}
-    return _preset(config) == "demo" and of_others.isdisjoint(given)
+def _default_model(config: Config, preset: str) -> str:
+    """A variation's preset is for the paper's model. Otherwise the kind of data decides, and no other flag."""
+    if preset != "demo":
+        return Settings().model
+    if config.dataset in ("demo", "mnist", *VARIATIONS):
+        return ROBUST
+    data = load_dataset(config.dataset, data_dir=config.data_dir, seed=config.data_seed, bounded=False)
+    return default_model(data.train.x, Settings().model)
+
+
+def _check_extras(config: Config) -> None:
+    """Refuses further results that the model cannot give."""
+    for name, is_able in _EXTRAS.items():
+        if getattr(config, name) and not is_able(config.classifier):
+            able = ", ".join(model for model in CATALOGUE if is_able(Settings(model=model)))
+            raise ValueError(
+                f"The model (--model={config.classifier.model}) does not use --{name}. "
+                f"Leave it out, or choose one that does: --model={able}."
+            )
 
 
 def _preset(config: Config) -> str:
@@ -189,7 +196,7 @@ def _likelihood(classifier: Classifier, x: np.ndarray) -> dict[str, float]:
 
 def _trained_by_persistent_cd(untrained: Classifier, data: Dataset) -> Classifier:
     log.info("Training a second model by persistent CD, for the figure of samples.")
-    start = dataclasses.replace(untrained, settings=with_given(untrained.settings, _PERSISTENT_CD)[0])
+    start = dataclasses.replace(untrained, settings=with_given(untrained.settings, _PERSISTENT_CD))
     return recipe.fit_energy(start, data.train, data.valid, say=warn)
 
 

@@ -7,6 +7,7 @@ Settings that are not given come from the preset, which may differ from the defa
 
 import collections
 import dataclasses
+import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -31,11 +32,7 @@ from pgbm_jax.workdir import Workdir
 
 _FEW_CLASSES = 5  # Up to here a gate has the filters to learn each class, and beyond it learns objects in general.
 _EXAMPLES_SHOWN = 18
-# Whoever gives one of these means the gate that learns from hints, or a change to it.
-_OF_THE_HINTED_GATE = {
-    *("centre", "border", "rounds", "object_share", "clutter_share", "guidance_weight", "generative_weight"),
-    *("collages", "continued_share", "background", "gate", "binary"),
-}
+_PRESETS = ("few-classes", "many-classes", "dinov2", "objects", "paper", "paper-many-classes")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -58,7 +55,7 @@ class Config:
     preset: str = setting(
         "auto",
         "Whose tuned settings to use: by default by the features and the number of classes.",
-        choices=("auto", "few-classes", "many-classes", "dinov2", "objects", "paper", "paper-many-classes"),
+        choices=("auto", *_PRESETS),
     )
     localiser: LocaliserSettings = group(LocaliserSettings())
     launch: _cli.Launch = group(_cli.Launch())
@@ -68,7 +65,7 @@ def configure(**given: Any) -> Config:
     """The config of a command line, from its flags as keywords: the preset's settings, and those given over them."""
     given = paths.restored(given)
     config = _cli.configured(Config(), given)
-    preset = _suited_preset(config, given) if config.preset == "auto" else config.preset
+    preset = _suited_preset(config, given.get("gate")) if config.preset == "auto" else config.preset
     flagfile = "paper-many-classes" if preset == "paper" and _class_count(config) > _FEW_CLASSES else preset
     values = _cli.read_presets(Config(), "localize", flagfile)
     if config.localiser.features != values.get("features"):  # A preset's weights and resolution suit only its own.
@@ -76,23 +73,29 @@ def configure(**given: Any) -> Config:
             values.pop(name, None)
     values |= _photographs.defaults_for(config.images, config.classes)
     config = configs.updated(config, {**values, **given, "preset": preset})
-    config.localiser.warn_of_unused(given)
+    config.localiser.refuse_unused(given, presets=_preset_settings())
     if "moved_images" in given and not config.annotations:
         warn("--moved_images is not used without --annotations, since nothing is scored.")
     return config
 
 
-def _suited_preset(config: Config, given: Mapping[str, Any]) -> str:
-    """A backbone takes one folder for unrelated photographs, unless a flag is given that only the other gate has."""
-    for_objects = configs.updated(config.localiser, {"gate": "objects"})
-    if config.localiser == for_objects:
+def _suited_preset(config: Config, gate: str | None) -> str:
+    """The features, the gate if one is named, and the number of classes decide, and no other flag."""
+    if gate == "objects":
         return "objects"
-    if not (source := backbones.CATALOGUE.get(config.localiser.features)):
-        if (count := _class_count(config)) == 1 and not given.keys() & _OF_THE_HINTED_GATE:
-            return "paper"
-        return "few-classes" if count <= _FEW_CLASSES else "many-classes"
-    is_for_classes = config.classes or given.keys() & {"gate", *for_objects.unused()}
-    return "objects" if source.attends and not is_for_classes and _class_count(config) == 1 else "dinov2"
+    count = _class_count(config)
+    if source := backbones.CATALOGUE.get(config.localiser.features):
+        is_one_folder = count == 1 and not config.classes  # That is taken for unrelated photographs.
+        return "objects" if source.attends and is_one_folder and not gate else "dinov2"
+    if count == 1 and gate != "plain":  # A plain network has no likelihood.
+        return "paper"
+    return "few-classes" if count <= _FEW_CLASSES else "many-classes"
+
+
+@functools.cache
+def _preset_settings() -> dict[str, LocaliserSettings]:
+    values = {name: _cli.read_presets(Config(), "localize", name) for name in _PRESETS}
+    return {name: configs.updated(LocaliserSettings(), own) for name, own in values.items()}
 
 
 def _class_count(config: Config) -> int:
@@ -130,7 +133,7 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
         "data": caltech.digest_files(training if blank.backbone else [*training, *backgrounds]),
     }
     del blank  # It may hold a large network.
-    with config.launch.workdir(workdir, identity) as folder:
+    with config.launch.workdir(workdir, identity, settings.unused()) as folder:
         sizes = f"{len(split.train)} classes, {len(training):,} training images and {len(clutter)} backgrounds"
         log.info("Data: %s.", sizes)
         for note in notes:

@@ -73,7 +73,7 @@ def run(config: Config, cache: Path | None = None) -> None:
             f"{config.model_dir} holds a {kind or 'model'}, and only a {some(list(_PREDICTORS))} predicts."
         )
     if config.backbone and not _has_backbone(model.metadata):
-        warn(f"--backbone has no effect: the {kind} in {config.model_dir} has no backbone.")
+        raise ValueError(f"--backbone is for a model with one, and the {kind} in {config.model_dir} has none.")
     if kind != "localiser" and (config.annotations or config.sample):
         raise ValueError(f"--annotations and --sample are for a localiser, and {config.model_dir} holds a {kind}.")
     if kind != "table" and config.policy != Policy():

@@ -62,7 +62,7 @@ def configure(**given: Any) -> Config:
     values = _cli.read_presets(Config(), "recognize", config.encoding.encoder)
     values |= _photographs.defaults_for(config.images, config.classes, splits=1)
     config = configs.updated(config, {**values, **given})
-    config.encoding.warn_of_unused(given)
+    config.encoding.refuse_unused(given)
     return config
 
 
@@ -101,7 +101,7 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
         "crop": f"{crop.settings.features} localiser" if isinstance(crop, Localiser) else config.crop,
         "settings": configs.flatten(config),
     }
-    with config.launch.workdir(workdir, identity) as folder:
+    with config.launch.workdir(workdir, identity, config.encoding.unused()) as folder:
         log.info("Data: %s.", description["data_source"])
         for note in notes:
             warn(note)

@@ -8,6 +8,9 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy import io
 
+from pgbm_experiments import digits
+from pgbm_jax.support.flat import UnusedSettingsError
+
 TINY = {
     "pretrain_hidden": 24,
     "hidden": (12, 4),
@@ -46,6 +49,20 @@ TINY_LOCALISER = {
     "moved_images": 12,
 }
 TINY_ENCODER = {"side": 48, "words": 16, "channels": 16, "descriptors": 600, "train_per_class": 6, "splits": 2}
+
+
+def used(configure, settings, **given):
+    """Those of the `settings` that the model uses, and all that is `given`."""
+    try:
+        configure(**settings | given)
+    except UnusedSettingsError as error:
+        settings = {name: value for name, value in settings.items() if name not in error.names}
+    return settings | given
+
+
+def tiny(**given):
+    """The flags of a tiny run of pgbm-digits."""
+    return used(digits.configure, {"model": "supervised-pgbm"} | TINY, **given)
 
 
 def flags(settings):

@@ -9,25 +9,39 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from pgbm_jax import migration
-from pgbm_jax.data.inputs import Encoding, Inputs
+from pgbm_jax.data.encoding import Encoding
+from pgbm_jax.data.inputs import Inputs
 
 BYTES = np.random.default_rng(0).integers(256, size=(50, 10, 10), dtype=np.uint8)
 
 
-def upgraded(inputs, fields=()):
+def upgraded(inputs, **encoding):
     """The inputs of a classifier that format 1 stored with these fields of its encoding."""
-    encoding = {name: value for name, value in dataclasses.asdict(inputs.encoding).items() if name in fields}
     metadata = {"kind": "classifier", "settings": {}, "input_shape": inputs.shape, "resizes": False}
-    _, metadata = migration.upgrade_model(Path(), 1, {"scaling": inputs.scaling}, metadata | {"encoding": encoding})
+    params = {"scaling": inputs.scaling} if inputs.scaling else {}
+    _, metadata = migration.upgrade_model(Path(), 1, params, metadata | {"encoding": encoding})
     return dataclasses.replace(inputs, encoding=Encoding(**metadata["encoding"]))
 
 
-@pytest.mark.parametrize("scaled", [False, True])
-@pytest.mark.parametrize("shape", [(10, 10), (100,), (20,)])
-@pytest.mark.parametrize("x", [BYTES, BYTES / 255, BYTES > 99, BYTES * np.uint16(257)], ids=lambda x: x.dtype.name)
-def test_a_stored_encoding_becomes_the_one_that_is_fitted_today(x, shape, scaled):
-    inputs = Inputs.fit(x.reshape(-1, *shape), scaled=scaled)
-    assert upgraded(inputs, ("scale", "grey", "faint", "channels_first", "white", "levels")).encoding == inputs.encoding
+@pytest.mark.parametrize(
+    ("x", "scaled", "stored"),
+    [
+        (BYTES, False, {"scale": 255.0, "white": 1, "levels": True}),
+        (BYTES, True, {"white": 255, "levels": True}),
+        (BYTES / 255, False, {"white": 1, "grey": True}),
+        (BYTES / 255, True, {"white": 1, "grey": True}),
+        (BYTES > 99, False, {"white": 1}),
+        (BYTES > 99, True, {"white": 1}),
+        (BYTES * np.uint16(257), False, {"scale": 65535.0, "white": 1, "levels": True}),
+        (BYTES * np.uint16(257), True, {"white": 65535, "levels": True}),
+        (BYTES.reshape(-1, 20) // 99, False, {"scale": 255.0, "white": 1, "faint": True}),
+        (BYTES.reshape(-1, 20), True, {"white": 255}),
+        (BYTES.reshape(-1, 20) / 255, True, {"white": 1, "grey": True}),
+    ],
+)
+def test_a_stored_encoding_becomes_the_one_that_is_fitted_today(x, scaled, stored):
+    inputs = Inputs.fit(x, scaled=scaled)
+    assert upgraded(inputs, **stored).encoding == dataclasses.replace(inputs.encoding, dtype="")
 
 
 def test_a_model_without_an_encoding_takes_a_nearly_black_file_for_no_mask():

@@ -4,6 +4,7 @@ import ast
 import importlib
 import json
 import shlex
+import shutil
 import sys
 import types
 from pathlib import Path
@@ -11,7 +12,9 @@ from unittest import mock
 
 import pytest
 
+from pgbm_experiments import _cli, digits, localize
 from pgbm_jax.classifiers import CATALOGUE
+from pgbm_jax.support import configs
 from pgbm_jax.vision import backbones
 from tests.release import FOLDER, flags_of, programs, refusal
 
@@ -19,7 +22,6 @@ ROOT = Path(__file__).parents[1]
 PROGRAMS, COMMANDS, FLAGS, NAMES = (
     json.loads((FOLDER / f"{name}.json").read_text("utf-8")) for name in ("programs", "commands", "flags", "names")
 )
-REMOVED = {"pgbm-localize": {"zero_mean", "recentre"}}
 
 
 def code(block):
@@ -55,12 +57,21 @@ def test_the_programs_of_a_page_run(page, monkeypatch, tmp_path):
 @pytest.mark.parametrize("command", FLAGS)
 def test_a_command_takes_its_lines_and_each_flag_with_its_default_or_its_choices(command):
     lines = [words for words in map(shlex.split, COMMANDS) if words[0] == command]
-    removed = REMOVED.get(command, ())
-    kept = {flag: values for flag, values in FLAGS[command].items() if flag not in removed}
-    lines += [[command, f"--{flag}={value}"] for flag, values in kept.items() for value in values.split(" ")]
-    assert all(f"`--{flag}`" in (ROOT / "CHANGELOG.md").read_text("utf-8") for flag in removed)
+    lines += [[command, f"--{flag}={value}"] for flag, values in FLAGS[command].items() for value in values.split(" ")]
     today = flags_of(command)
     assert {shlex.join(words): why for words in lines if (why := refusal(today, words))} == {}
+
+
+@pytest.mark.parametrize("line", [line for line in COMMANDS if line.startswith(("pgbm-digits", "pgbm-localize"))])
+def test_the_model_of_a_line_uses_its_flags(line, bars_file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(bars_file, "mine.npz")
+    command, *words = shlex.split(line.replace("tfds:mnist_variations/back-rand", "mine.npz"))
+    module, values = {"pgbm-digits": digits, "pgbm-localize": localize}[command], flags_of(command)
+    values([command, *words])
+    given = _cli.given_flags(module.Config(), values)
+    settings = configs.flatten(module.configure(**given))
+    assert [name for name in given if settings[name] != given[name]] in ([], ["preset"])  # That gains its data set.
 
 
 @pytest.mark.parametrize("module", NAMES)

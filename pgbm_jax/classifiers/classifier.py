@@ -14,7 +14,8 @@ from scipy import special
 from pgbm_jax.classifiers.features.pixels import Pixels
 from pgbm_jax.classifiers.parts import Params, Parts, Shape
 from pgbm_jax.classifiers.settings import Settings
-from pgbm_jax.data.inputs import Encoding, Examples, Inputs
+from pgbm_jax.data.encoding import Encoding
+from pgbm_jax.data.inputs import Examples, Inputs
 from pgbm_jax.energy import Term
 from pgbm_jax.inference import map_rows
 from pgbm_jax.workdir import Workdir, load_model
@@ -100,7 +101,10 @@ class Classifier:
         return self.preprocessor.as_given(self._map("switches", x), self.preprocessor.examples(x))
 
     def restore(self, x: Examples) -> np.ndarray:
-        """The expected images without their clutter, in [0, 1] and in the shape of `x`."""
+        """The expected images without their clutter, in the shape of `x`.
+
+        Intensities are in [0, 1], and other values in the units of the training examples.
+        """
         return self.explain(x).restored
 
     def explain(self, x: Examples) -> Explained:
@@ -108,7 +112,8 @@ class Classifier:
         if not self.parts.features.restores:
             raise ValueError(f"The model {self.settings.model} cannot restore images. robust-pgbm can.")
         examples = self.preprocessor.examples(x)
-        scores, *images = self._map("explained", examples)
+        scores, switches, restored = self._map("explained", examples)
+        images = switches, self.preprocessor.unscaled(restored)
         return Explained(self.classes[scores.argmax(1)], *(self.preprocessor.as_given(one, examples) for one in images))
 
     def save(self, workdir: Workdir) -> None:

@@ -32,7 +32,8 @@ def switches(classifier: Classifier, x: np.ndarray) -> Figure:
     """Examples, their switch maps, and what the relevant component sees of them."""
     shown = _shown(classifier, classifier.inputs(x))
     if classifier.parts.features.restores:
-        shares, restored = map(classifier.preprocessor.laid_out, classifier.explain(x)[1:])
+        _, shares, restored = classifier.explain(x)
+        shares, restored = classifier.preprocessor.laid_out(shares), classifier.preprocessor.apply(restored)
         return plots.image_rows({"input": shown, "switches": shares, "restored": restored})
     shares = classifier.preprocessor.laid_out(classifier.switches(x))
     return plots.image_rows({"input": shown, "switches": shares, "gated input": shares * shown})

@@ -12,7 +12,8 @@ from pgbm_jax.classifiers.classifier import Classifier
 from pgbm_jax.classifiers.parts import Params, ReadOut, Task
 from pgbm_jax.classifiers.settings import Settings
 from pgbm_jax.data import UNLABELLED, Part
-from pgbm_jax.data.inputs import Encoding, Examples, Inputs, as_array
+from pgbm_jax.data.encoding import Encoding
+from pgbm_jax.data.inputs import Examples, Inputs, as_array
 from pgbm_jax.inference import map_rows
 from pgbm_jax.support import configs
 from pgbm_jax.support.progress import Say

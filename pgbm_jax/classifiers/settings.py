@@ -1,9 +1,10 @@
 """The settings of all parts side by side, as flags and workdirs have them, and the way from there to the parts."""
 
 import dataclasses
-import math
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
+
+import numpy as np
 
 from pgbm_jax.classifiers.catalogue import CATALOGUE
 from pgbm_jax.classifiers.features.convolutional import ConvolutionalGate
@@ -11,7 +12,7 @@ from pgbm_jax.classifiers.parts import Parts
 from pgbm_jax.classifiers.read_outs.convnet import ConvNetReadOut
 from pgbm_jax.classifiers.read_outs.stack import Stack as Stack  # Stored pickles look it up here.
 from pgbm_jax.classifiers.training import Training as Training  # Stored pickles look it up here.
-from pgbm_jax.data.inputs import PIXELS_IN_A_ROW
+from pgbm_jax.data.dataset import are_images
 from pgbm_jax.support import configs
 from pgbm_jax.support.configs import group, setting
 from pgbm_jax.support.flat import FlatSettings
@@ -83,32 +84,31 @@ class Settings(FlatSettings):
         recipe = CATALOGUE[self.model]
         return Parts(configs.part_from(recipe.features, self), configs.part_from(recipe.read_out, self))
 
+    def resolved(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The given settings, with aliases renamed to the parts' own."""
+        features, read_out = self.parts()
+        return read_out.claim(features.claim(dict(given)))
+
+    def without_effect(self, given: Mapping[str, Any]) -> list[str]:
+        resolved, unused = self.resolved(given), self.unused()
+        return [name for name in given if name in resolved and (name in unused or resolved[name] != given[name])]
+
 
 def used_settings(settings: Settings) -> set[str]:
     """The flat names of the settings that this model reads."""
     return settings.used()
 
 
-def with_given(settings: Settings, given: Mapping[str, Any]) -> tuple[Settings, list[str]]:
-    """The settings with the `given` ones over them, and the names of those that take no effect.
+def with_given(settings: Settings, given: Mapping[str, Any]) -> Settings:
+    """The settings with the `given` ones over them. Names of no setting here are passed over.
 
     General names are aliases of the model's own: for an RBM, "epochs" is "pretrain_epochs". That does not hold for
-    the recorded settings of a run, which name most settings, though not those that were added since. Names of no
-    setting here are passed over.
+    the recorded settings of a run.
     """
     settings = configs.updated(settings, given)
-    if 2 * len(given.keys() & Settings.built_in) > len(Settings.built_in):
-        return settings, []
-    features, read_out = settings.parts()
-    resolved = read_out.claim(features.claim(dict(given)))
-    settings = configs.updated(settings, resolved)
-    overridden = {name for name, value in resolved.items() if given.get(name, value) != value}
-    without_effect = settings.unused() | overridden
-    return settings, [name for name in resolved if name in without_effect]
+    return settings if settings.is_record(given) else configs.updated(settings, settings.resolved(given))
 
 
-def default_model(shape: tuple[int, ...], otherwise: str) -> str:
-    """For a user who chose nothing: the model that withstands new clutter, if the examples are small images."""
-    values = math.prod(shape)
-    is_image = len(shape) in (2, 3) or (values >= PIXELS_IN_A_ROW and math.isqrt(values) ** 2 == values)
-    return ROBUST if is_image and values <= _MOST_VALUES_RESTORED else otherwise
+def default_model(x: np.ndarray, otherwise: str) -> str:
+    """For a user who named no model: the one that withstands new clutter, if the examples are small images."""
+    return ROBUST if x[0].size <= _MOST_VALUES_RESTORED and are_images(x) else otherwise

@@ -12,6 +12,9 @@ import numpy as np
 UNLABELLED = -1
 HELD_OUT_SHARE = 1 / 6  # As in the usual split of MNIST, and in Larochelle's sets.
 _MOST_CHANNELS = 4
+_LEAST_SIDE = 10  # Of the square into which flat rows may fold.
+_ROWS_FOLDED = 1000
+_LEAST_T = 4.0  # The t statistic at which neighbours count as alike.
 _UNLABELLED_TEXTS = ("-1", "-1.0", "")
 
 
@@ -28,7 +31,8 @@ class Dataset:
 
     `source` says where the data came from, and `notes` what was done to it. `clean_test` holds the test images
     without their clutter where those are known, for scoring switches. Images have their channels last, and
-    `channels_first` tells whether the source had them first. `scale` is what the source's integers were divided by.
+    `channels_first` tells whether the source had them first. `scale` is what the source's integers were divided by,
+    and `dtype` is the type that its training examples had.
     """
 
     train: Part
@@ -41,6 +45,7 @@ class Dataset:
     resized: bool = False
     scale: float = 1.0
     channels_first: bool = False
+    dtype: str = ""
 
     def digest(self) -> str:
         """A digest of everything that training sees."""
@@ -105,9 +110,33 @@ def assemble(
             checked[name] = Part(x[rows], y[rows])
             notes.append(f"No {word} part was given, so a stratified one of {rows.sum()} examples was split off.")
     train, valid, test = checked["train"], checked["valid"], checked["test"]
-    return Dataset(
-        train, valid, test, classes, source, tuple(notes), scale=scale, channels_first=is_channels_first(shape)
+    dataset = Dataset(train, valid, test, classes, source, tuple(notes), scale=scale)
+    return dataclasses.replace(dataset, channels_first=is_channels_first(shape), dtype=parts["train"][0].dtype.name)
+
+
+def are_images(x: np.ndarray) -> bool:
+    """Whether examples are images. This is the one rule for that.
+
+    They are if they have two or three axes. Flat rows are if they fold into a square of 10 x 10 or more, in which a
+    value is more like its neighbours, both across and down, than like the value half a line away.
+
+    Example:
+        >>> ramps = np.random.default_rng(0).random((50, 1, 1)) * np.abs(np.mgrid[-5:5, -5:5]).sum(0)
+        >>> are_images(ramps.reshape(50, 100)), are_images(np.random.default_rng(0).random((50, 100)))
+        (True, False)
+    """
+    if x.ndim != 2:
+        return x.ndim in (3, 4)
+    side = math.isqrt(x.shape[1])
+    if side < _LEAST_SIDE or side**2 != x.shape[1] or x.dtype.kind not in "buif" or not len(x):
+        return False
+    rows = np.asarray(x[:: math.ceil(len(x) / _ROWS_FOLDED)], float)
+    if not np.isfinite(rows).all():
+        return False
+    far, across, down = (
+        np.abs(rows[:, :-side] - rows[:, lag:][:, : side**2 - side]).mean(0) for lag in (side // 2, 1, side)
     )
+    return all(gain.mean() * math.sqrt(gain.size) > _LEAST_T * gain.std() for gain in (far - across, far - down))
 
 
 def is_channels_first(example_shape: tuple[int, ...]) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, TiffImagePlugin
+from PIL import ExifTags, Image, ImageCms, ImageSequence, TiffImagePlugin
 
 from pgbm_jax import limits
 from pgbm_jax.data.dataset import is_channels_first
@@ -32,6 +32,8 @@ _TURNS = {
 }
 _SIDEWAYS = (5, 6, 7, 8)
 _WIDE_MODES = ("I", "F")
+_ONE_PICTURE = ("MPO", "PSD")  # Their further frames are a camera's previews and depth maps, or layers.
+_NO_PAGE = 0b101  # A TIFF's bits for a thumbnail and for a mask.
 _HALF_A_LEVEL = 0.5 / 255
 _LAST_BYTES = (b"\xff\xd9", b"IEND\xaeB`\x82")  # Of a whole JPEG, and of a whole PNG.
 
@@ -60,9 +62,8 @@ def as_image(source: ImageLike) -> Image.Image:
 
     Args:
         source: A path, a PIL image, or an array of shape [height, width], [height, width, 1 to 4] or
-            [1 to 4, height, width]. Two channels are grey and alpha, and four RGBA. White is True, 255 in uint8 and
-            65535 in uint16. In other integers it is 255, or 65535 if a value is above 255. In floats it is 1, or 255
-            if all are whole numbers and one is above 1.
+            [1 to 4, height, width]. Two channels are grey and alpha, and four RGBA. White is 1 in booleans and
+            floats, 65535 in uint16, and 255 in other integers.
 
     Returns:
         A PIL image in the mode "RGB". It is `source` itself if that needs no change.
@@ -205,7 +206,10 @@ def _ends_whole(path: Path) -> bool:
 
 def _wide_pixels(image: Image.Image) -> np.ndarray:
     is_widened = image.mode == "I" and image.format in ("PNG", "PPM")  # Pillow makes 32 bits of their 16.
-    return np.asarray(image, np.uint16 if is_widened else None)
+    pixels = np.asarray(image, np.uint16 if is_widened else None)
+    # Pillow turns a TIFF in which white is zero only if it has 8 bits or fewer.
+    is_negative = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
+    return _white(pixels) - pixels if is_negative else pixels
 
 
 def _load(image: Image.Image) -> None:
@@ -245,19 +249,14 @@ def _white(array: np.ndarray) -> int:
     """The value that stands for white."""
     if array.dtype.kind not in "buif":
         raise ValueError(f"its pixels are of the type {array.dtype}, and numbers are needed")
-    if array.dtype.kind == "u" and array.dtype.itemsize == 2:
-        return 65535
+    white = 65535 if array.dtype.name == "uint16" else 255 if array.dtype.kind in "ui" else 1
     low, high = float(array.min()), float(array.max())
-    if array.dtype.kind in "bf" and low >= -_HALF_A_LEVEL and high <= 1 + _HALF_A_LEVEL:
-        return 1
-    if low >= 0 and high <= 255 and not (array % 1).any():
-        return 255
-    if low >= 0 and high <= 65535 and array.dtype.kind in "ui":
-        return 65535
-    raise ValueError(
-        f"its pixels are {array.dtype} from {low:g} to {high:g}, so black and white are not known. "
-        "Scale them to floats in [0, 1], or save them with 8 or 16 bits"
-    )
+    if not -_HALF_A_LEVEL <= low <= high <= white + _HALF_A_LEVEL:
+        raise ValueError(
+            f"its pixels are {array.dtype} from {low:g} to {high:g}, so black and white are not known. "
+            "Scale them to floats in [0, 1], or save them as uint8 or uint16"
+        )
+    return white
 
 
 def _pixel_count(path: Path) -> int:
@@ -270,6 +269,21 @@ def _check_pixel_count(count: int) -> None:
         raise Image.DecompressionBombError
 
 
+def _check_one_frame(image: Image.Image) -> None:
+    if not getattr(image, "is_animated", False) or image.format in _ONE_PICTURE:
+        return
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        first = image.tell()
+        kinds = [image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) for _ in ImageSequence.Iterator(image)]
+        image.seek(first)
+        if sum(not kind & _NO_PAGE for kind in kinds) <= 1:
+            return
+    raise ValueError(
+        "it has several pages or frames, and only single images are read. "
+        "Save each as a file, or all as one array. In Python, give a copy() of each frame"
+    )
+
+
 @contextlib.contextmanager
 def _as_pil(source: ImageLike) -> Iterator[Image.Image]:
     if isinstance(source, str | os.PathLike):
@@ -279,6 +293,7 @@ def _as_pil(source: ImageLike) -> Iterator[Image.Image]:
     with _naming(getattr(source, "filename", "") or "that was given"):
         image = source if isinstance(source, Image.Image) else _from_array(np.asarray(source))
         _check_pixel_count(image.width * image.height)
+        _check_one_frame(image)
         yield image
 
 
@@ -286,6 +301,7 @@ def _as_pil(source: ImageLike) -> Iterator[Image.Image]:
 def _opened(path: Path) -> Iterator[Image.Image]:
     with _naming(path), warnings.catch_warnings(action="ignore"), Image.open(path) as file:
         _check_pixel_count(file.width * file.height)
+        _check_one_frame(file)
         yield file
 
 

@@ -1,7 +1,7 @@
 """The preprocessor that turns a user's arrays, image files and PIL images into the inputs of a model.
 
-What a value means is decided once, from the training examples. After that an example's inputs depend on nothing but
-the example: not on its batch, and not on the file that it came in.
+What a value means is decided once, from the training examples. After that an input depends only on its own
+value and type: not on its neighbours, its batch, or the file that it came in.
 """
 
 import dataclasses
@@ -16,45 +16,16 @@ from PIL import Image
 from pgbm_jax import limits
 from pgbm_jax.data import images
 from pgbm_jax.data.dataset import check_examples, integer_scale, is_channels_first, squeezed
+from pgbm_jax.data.encoding import Encoding, bits, usual_range
 
 Examples = Any
 """An array with a row or an image for each example, or one or more image files or PIL images."""
 Scaling = Mapping[str, np.ndarray]
 """The "mean" and the "deviation" of each value."""
 
-PIXELS_IN_A_ROW = 100
-"""A shorter row is taken for a table's."""
 _FARTHEST_DEVIATIONS = 1e4  # Standardised values are clipped here, so that no energy overflows.
 _CHANNELS = (1, 3, 4)
-_BYTE = 255
-_WORD = 65535
-
-
-@dataclasses.dataclass(frozen=True)
-class Encoding:
-    """How the training examples were written down.
-
-    Attributes:
-        scale: What their whole numbers were divided by. It is 1 if they were fractions, or only 0 and 1.
-        grey: They had values between 0 and 1, so a later uint8 of 1 is nearly black.
-        faint: Some were whole numbers no higher than 1, so a later 1.0 among whole numbers is a count too.
-        channels_first: They came as [channels, height, width], and so do flat rows.
-        white: The top of their range, once divided: 1, 255 or 65535, or 0 if none holds them.
-        levels: They were 8-bit or 16-bit pixels and no counts, so an array of another depth is converted.
-        pixels: They had the shape of images, so whole numbers above 1 are pixels of a greater depth and no counts.
-        binary: They were all 0 or 1, so an image file with only those values is a mask, and not nearly black.
-        deep: 16-bit image files are read with all their bits. A model of bytes has never seen more than 8.
-    """
-
-    scale: float = 1.0
-    grey: bool = False
-    faint: bool = False
-    channels_first: bool = False
-    white: int = 1
-    levels: bool = False
-    pixels: bool = False
-    binary: bool = False
-    deep: bool = False
+_ONE_AT_16_BITS = 257
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,24 +50,8 @@ class Inputs:
         check_examples(x, "The input")
         turned = known is None and is_channels_first(x.shape[1:])
         x = np.moveaxis(x, 1, -1) if turned else x
-        known = known or Encoding(1.0 if scaled else integer_scale(x), channels_first=turned)
-        grey = any(((example > 0) & (example < 1)).any() for example in x)
-        white = _fitting_white(x.min(), x.max()) if scaled else 1
-        faint = bool((_highest(x) == 1).any()) if white > 1 else _has_faint_counts(x, known.scale)
-        if white > 1:
-            levels = not grey and _are_levels(x.shape[1:], white, x.max() / white)
-        else:
-            levels = _are_levels(x.shape[1:], known.scale, x.max() / (1 if x.dtype.kind == "f" else known.scale))
-        encoding = dataclasses.replace(
-            known,
-            grey=grey,
-            faint=faint,
-            white=white,
-            levels=levels,
-            pixels=_are_pixels(x.shape[1:]),
-            binary=white == 1 and known.scale == 1 and not grey,
-            deep=_BYTE not in (white, known.scale),
-        )
+        known = known or Encoding(1.0 if scaled else integer_scale(x), turned, x.dtype.name)
+        encoding = known.fitted(x, scaled)
         return cls(x.shape[1:], encoding, (_range if bounded else _moments)(x) if scaled else None, bounded)
 
     def apply(self, x: Examples) -> np.ndarray:
@@ -108,12 +63,19 @@ class Inputs:
         bounds = (0, 1) if self.bounded else (-_FARTHEST_DEVIATIONS, _FARTHEST_DEVIATIONS)
         return scaled.clip(*bounds).astype(np.float32).reshape(values.shape)
 
+    def unscaled(self, inputs: np.ndarray) -> np.ndarray:
+        """Undoes `scaling`, which gives inputs the units of the training examples."""
+        if self.scaling is None:
+            return inputs
+        rows = inputs.reshape(len(inputs), -1)
+        return (rows * self.scaling["deviation"] + self.scaling["mean"]).reshape(inputs.shape)
+
     def restated(self, x: Examples) -> np.ndarray:
         """The same examples as floats in the layout of the training examples, so that batches can be joined."""
         values = self._values(x)
         values = values if values.dtype.kind == "f" else values.astype(float)
-        if self.encoding.faint:  # A row of 0.0 and 1.0 would be taken for counts, so it has to be written as counts.
-            values = np.where(_are_whole(values), values * self.encoding.scale, values)
+        if self.encoding.counts:  # A whole float will be divided again.
+            values = np.where(values % 1, values, values * self.encoding.scale)
         return np.moveaxis(values, -1, 1) if self.encoding.channels_first else values
 
     def examples(self, x: Examples) -> np.ndarray:
@@ -160,7 +122,7 @@ class Inputs:
 
     def _values(self, x: Examples) -> np.ndarray:
         x = self.examples(x)
-        return self._from_images(x) if self._axes(x) is None else self._in_units(self.laid_out(x))
+        return self._from_images(x) if self._axes(x) is None else self.encoding.decoded(self.laid_out(x))
 
     def _axes(self, x: np.ndarray) -> tuple[int, int] | None:
         """Which axis moves where to give `shape`, if `x` holds this model's values in some order."""
@@ -179,44 +141,6 @@ class Inputs:
     def _before(self, move: tuple[int, int]) -> tuple[int, ...]:
         """The shape of an example that has `shape` after this move."""
         return np.moveaxis(np.empty((0, *self.shape)), move[1], move[0]).shape[1:]
-
-    def _in_units(self, x: np.ndarray) -> np.ndarray:
-        """Values on the scale that the training examples had."""
-        if self.scaling is None or (self.encoding.white == 1 and self.encoding.pixels):
-            return self._as_fractions(x)
-        return self._as_levels(x) if self.encoding.levels else x
-
-    def _as_fractions(self, x: np.ndarray) -> np.ndarray:
-        """Whole numbers, divided as those of the training examples were."""
-        encoding = self.encoding
-        highest = _highest(x)
-        above_one = highest > 1
-        if encoding.binary and not encoding.pixels:  # A 2 among a table's bits is no dark pixel.
-            above_one = highest == _BYTE
-        is_16_bit = (highest > _BYTE) & (x.dtype.name == "uint16")
-        scale = np.where(is_16_bit, _WORD, _BYTE)
-        if encoding.levels:
-            scale = np.where(is_16_bit, _WORD, _BYTE if x.dtype == np.uint8 else encoding.scale)
-        elif encoding.scale > 1:
-            scale = np.asarray(encoding.scale)
-        if x.dtype.kind in "ui":
-            is_count = above_one | (encoding.scale > 1) | (encoding.grey and x.dtype.name in ("uint8", "uint16"))
-        elif x.dtype.kind == "f" and (encoding.scale > 1 or self.scaling is not None):
-            is_count = (above_one | encoding.faint) & _are_whole(x)
-        else:
-            return x
-        return x / np.where(is_count, scale, 1).astype(np.float32) if is_count.any() else x
-
-    def _as_levels(self, x: np.ndarray) -> np.ndarray:
-        """Pixels of any depth, in the 8 or 16 bits that were standardised."""
-        highest = _highest(x)
-        own_white = np.full(highest.shape, {"bool": 1, "uint8": _BYTE}.get(x.dtype.name, self.encoding.white))
-        if x.dtype.name == "uint16":
-            own_white[highest > _BYTE] = _WORD
-        elif x.dtype.kind == "f":
-            is_within_one = (highest <= 1 + 1e-6) & (_highest(-x) <= 0)
-            own_white[is_within_one & ~(self.encoding.faint & _are_whole(x))] = 1
-        return x if (own_white == self.encoding.white).all() else x * (self.encoding.white / own_white)
 
     @property
     def _picture_shape(self) -> tuple[int, int, int] | None:
@@ -240,10 +164,9 @@ class Inputs:
         pixels = images.stack_images(sources, self._picture_shape, self.resizes, self.encoding.deep)
         pixels = np.moveaxis(pixels, -1, 1) if is_channels_first(self.shape) else pixels
         pixels = pixels.reshape(len(pixels), *self.shape)
-        white = np.asarray(np.iinfo(pixels.dtype).max)
         if self.encoding.binary:  # A mask may be saved with 0 and 1 for its two values, as its array would be.
-            white = np.where(_highest(pixels) == white // _BYTE, white // _BYTE, white)
-        return pixels / np.float32(white / self.encoding.white)
+            return bits(np.where(pixels == _ONE_AT_16_BITS, 1, pixels) if self.encoding.deep else pixels)
+        return pixels / np.float32(np.iinfo(pixels.dtype).max / self.encoding.white)
 
 
 def as_array(x: Examples) -> Any:
@@ -275,39 +198,6 @@ def pictures(x: Examples) -> Sequence[Any]:
     return list(x) if is_list and any(isinstance(one, kinds) for one in x) else []
 
 
-def _highest(x: np.ndarray) -> np.ndarray:
-    """Each example's highest value, with the axes of `x`."""
-    return x.max(tuple(range(1, x.ndim)), keepdims=True)
-
-
-def _are_whole(x: np.ndarray) -> np.ndarray:
-    return (x == np.rint(x)).all(tuple(range(1, x.ndim)), keepdims=True)
-
-
-def _are_pixels(shape: tuple[int, ...]) -> bool:
-    return len(shape) > 1 or (shape[0] >= PIXELS_IN_A_ROW and math.isqrt(shape[0]) ** 2 == shape[0])
-
-
-def _are_levels(shape: tuple[int, ...], white: float, brightest: float) -> bool:
-    """Counts seldom reach the upper half of their type's range. Nor do 12-bit pixels, but those come as images."""
-    return bool(white > 1 and _are_pixels(shape) and (brightest > 0.5 or (white == _WORD and len(shape) > 1)))
-
-
-def _fitting_white(lowest: float, highest: float) -> int:
-    fitting = [white for white in (1, _BYTE, _WORD) if highest <= white * (1 + 1e-6)]
-    return fitting[0] if fitting and lowest >= -1e-6 else 0
-
-
-def _has_faint_counts(x: np.ndarray, scale: float) -> bool:
-    """Whether an example of zeros and ones is more likely to hold counts than black and white."""
-    step = 1 / scale if x.dtype.kind == "f" else 1
-    highest = x.max(tuple(range(1, x.ndim)))
-    if scale == 1 or not np.isclose(highest, step).any():
-        return False
-    white = x[np.isclose(highest, step * scale)]
-    return not any(np.isin(example, (0, example.max())).all() for example in white)
-
-
 def _intensities(x: np.ndarray) -> np.ndarray:
     if x.min() < -1e-6 or x.max() > 1 + 1e-6:
         raise ValueError(
@@ -325,6 +215,5 @@ def _moments(x: np.ndarray) -> Scaling:
 
 
 def _range(x: np.ndarray) -> Scaling:
-    lowest = float(x.min())
-    highest = float(x.max())
+    lowest, highest = usual_range(x)
     return {"mean": np.full(x[0].size, lowest), "deviation": np.full(x[0].size, highest - lowest or 1)}

@@ -1,7 +1,6 @@
 """What the estimators share: reading examples, and choosing the settings that are left open."""
 
 import math
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +14,7 @@ from pgbm_jax import limits
 from pgbm_jax.classifiers import Classifier, Settings
 from pgbm_jax.classifiers.settings import FOR_GAUSSIAN_UNITS, with_given
 from pgbm_jax.data import inputs
+from pgbm_jax.data.dataset import are_images
 from pgbm_jax.migration import Stamped
 from pgbm_jax.support import configs
 
@@ -77,7 +77,7 @@ class Estimator(Stamped, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
         if visible != "auto":
             return visible
         # A table scaled to [0, 1] is no image: later rows may leave that range, and its columns are not intensities.
-        return "continuous" if are_intensities(x) and x[0].size >= inputs.PIXELS_IN_A_ROW else "gaussian"
+        return "continuous" if are_intensities(x) and are_images(x) else "gaussian"
 
     def _settings(self, rows: int, visible: str, defaults: Mapping[str, Any], /, **given: Any) -> Settings:
         """Where keywords become settings: what suits the data, then `defaults`, then what the user has given."""
@@ -86,8 +86,8 @@ class Estimator(Stamped, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
         if unknown := given.keys() - known.keys():
             raise ValueError(f"There is no setting {', '.join(sorted(unknown))}.")
         given |= {name: tuple(np.ravel(given[name]).tolist()) for name in given if isinstance(known[name], tuple)}
-        if given.get("model", defaults["model"]) != defaults["model"]:
-            warnings.warn(f"{type(self).__name__} does not use the setting model={given.pop('model')}.", stacklevel=4)
+        if (model := given.pop("model", "auto")) not in ("auto", defaults["model"]):
+            raise ValueError(f"{type(self).__name__} is the model {defaults['model']}, and not {model}.")
         batch_size = known["batch_size"] if rows > _FEW_ROWS else _SMALL_BATCH
         steps = math.ceil(rows / batch_size)
         suited = {
@@ -100,9 +100,8 @@ class Estimator(Stamped, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
             "epochs": min(math.ceil(_TRAINING_UPDATES / steps), _MAX_EPOCHS),
             **(FOR_GAUSSIAN_UNITS if visible == "gaussian" else {}),
         }
-        settings, unused = with_given(configs.updated(Settings(), {**suited, **defaults}), given)
-        if unused:
-            warnings.warn(f"The model {settings.model} does not use {', '.join(unused)}.", stacklevel=4)
+        settings = with_given(configs.updated(Settings(), {**suited, **defaults}), given)
+        settings.refuse_unused(given, dashes="")
         return settings
 
 

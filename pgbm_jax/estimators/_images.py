@@ -7,26 +7,24 @@ from typing import Any
 import numpy as np
 
 from pgbm_jax.classifiers import Classifier, Settings, recipe
-from pgbm_jax.classifiers.settings import default_model, with_given
+from pgbm_jax.classifiers.settings import with_given
 from pgbm_jax.data import Part
 from pgbm_jax.data.dataset import evenly_over_classes, held_out
 from pgbm_jax.estimators import _tables
 from pgbm_jax.estimators._base import are_intensities, default_units, hidden_sizes
 from pgbm_jax.estimators._replay import ROWS_REPLAYED, Replay
 
-DENSE_MODEL = "semi-supervised-pgbm"
 _ONE_PASS = {"epochs": 1, "stack_epochs": 1, "conv_gate_epochs": 1}
 _PRETRAINED_PER_UNIT = 1.5  # As for the digits, where the relevant component takes the best 800 of 1,200 units.
 # On a user's data nothing says that the label is what the likelihood finds, and validation rows may be few.
 _FOR_ANY_DATA = {"discriminative_weight": 10.0, "feature_temperature": 2.0, "svm_break_ties": True}
 
 
-def begin(estimator: Any, rows: Part, weights: np.ndarray, classes: int, is_stream: bool) -> tuple[Classifier, Any]:
-    """The classifier of a first batch, and what is kept of that."""
+def begin(estimator: Any, model: str, rows: Part, weights: np.ndarray, classes: int) -> tuple[Classifier, list[Part]]:
+    """The classifier of a first batch, and a sample of that."""
     rows = _tables.repeated(*rows, weights, 0)
-    start = _untrained(estimator, _model(estimator, rows.x, is_stream), rows.x, classes)
-    classifier, kept = _trained(start, Part(start.preprocessor.restated(rows.x), rows.y), [])
-    return classifier, kept if is_stream else Replay.fit(Part(*map(np.concatenate, zip(*kept, strict=True))))
+    start = _untrained(estimator, model, rows.x, classes)
+    return _trained(start, Part(start.preprocessor.restated(rows.x), rows.y), [])
 
 
 def resume(estimator: Any, batch: Part, kept: list[Part] | Replay) -> tuple[Classifier, list[Part]]:
@@ -38,7 +36,7 @@ def resume(estimator: Any, batch: Part, kept: list[Part] | Replay) -> tuple[Clas
     if isinstance(kept, Replay):
         rng = np.random.default_rng(seed)
         kept = _split(rng, kept.sample(rng, lambda x: _labelled(classifier, x)))
-    brief, _ = with_given(classifier.settings, {**_ONE_PASS, "seed": seed + 1})
+    brief = with_given(classifier.settings, {**_ONE_PASS, "seed": seed + 1})
     return _trained(dataclasses.replace(classifier, settings=brief), batch, kept)
 
 
@@ -59,24 +57,6 @@ def _trained(start: Classifier, batch: Part, kept: list[Part]) -> tuple[Classifi
         train, valid = (_joined(start, old, new) for old, new in zip(kept, (train, valid), strict=True))
     classifier = recipe.fit(start, train, valid if len(valid.y) else _sample(rng, train))
     return classifier, [_sample(rng, train), _sample(rng, valid)]
-
-
-def _model(estimator: Any, x: np.ndarray, is_stream: bool) -> str:
-    if (model := (estimator.settings or {}).get("model", estimator.model)) != "auto":
-        return model
-    chosen = (
-        estimator.hidden,
-        estimator.epochs,
-        estimator.pretrain_epochs,
-        estimator.learning_rate,
-        estimator.settings,
-    )
-    is_plain = all(one is None for one in chosen) and (estimator.visible, estimator.sweeps) == (
-        "auto",
-        Settings().sweeps,
-    )
-    is_bounded = x.ndim > 2 or are_intensities(x)
-    return default_model(x.shape[1:], DENSE_MODEL) if is_plain and is_bounded and not is_stream else DENSE_MODEL
 
 
 def _untrained(estimator: Any, model: str, x: np.ndarray, classes: int) -> Classifier:
@@ -101,7 +81,7 @@ def _untrained(estimator: Any, model: str, x: np.ndarray, classes: int) -> Class
         epochs=estimator.epochs,
         pretrain_epochs=estimator.pretrain_epochs,
         learning_rate=estimator.learning_rate,
-        sweeps=None if estimator.sweeps == plain.sweeps else estimator.sweeps,
+        sweeps=estimator.sweeps,
     )
     return recipe.untrained(settings, x, np.arange(classes), stretch=stretch and not are_intensities(x))
 

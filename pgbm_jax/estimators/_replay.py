@@ -1,4 +1,4 @@
-"""Generative replay (Shin et al., 2017): made-up rows that remind a classifier of a `fit`, whose rows are not kept."""
+"""Generative replay (Shin et al., 2017): made-up rows that remind a classifier of rows that were not kept."""
 
 import dataclasses
 import warnings
@@ -46,7 +46,8 @@ class Replay:
     classes: tuple[FactorModel | None, ...]
 
     @classmethod
-    def fit(cls, rows: Part) -> "Replay":
+    def fit(cls, parts: list[Part]) -> "Replay":
+        rows = Part(*map(np.concatenate, zip(*parts, strict=True)))
         flat = rows.x.reshape(len(rows.y), -1).astype(float)
         distinct = [np.unique(flat[rows.y == label], axis=0) for label in np.unique(rows.y)]
         classes = tuple(FactorModel.fit(own) if len(own) >= _LEAST_ROWS else None for own in distinct)
@@ -57,8 +58,8 @@ class Replay:
         models = [model for model in self.classes if model]
         if len(models) < len(self.classes):
             warnings.warn(
-                f"Classes that had under {_LEAST_ROWS} distinct rows in fit are remembered only if this batch has "
-                "them. Begin with partial_fit, which keeps rows.",
+                f"Classes that had under {_LEAST_ROWS} distinct rows at a fit or a pickling are remembered only if "
+                "this batch has them.",
                 stacklevel=4,
             )
         if not models:

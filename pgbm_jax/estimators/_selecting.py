@@ -17,8 +17,8 @@ from pgbm_jax.tables import Selector, SelectorSettings, fit_selector
 from pgbm_jax.tables.encoding import dense
 
 
-def begin(estimator: Any, rows: Part, weights: np.ndarray, classes: int, is_stream: bool) -> tuple[Selector, Any]:
-    """The selector of a first batch, and what is kept of that."""
+def begin(estimator: Any, rows: Part, weights: np.ndarray, classes: int) -> tuple[Selector, list[Part]]:
+    """The selector of a first batch, and a sample of that."""
     given = {
         "seed": int(check_random_state(estimator.random_state).randint(2**31)),
         "hidden": None if estimator.hidden is None else hidden_sizes(estimator.hidden)[0],
@@ -35,9 +35,8 @@ def begin(estimator: Any, rows: Part, weights: np.ndarray, classes: int, is_stre
     if not selector.beats_chance:
         warnings.warn("The fit is no better than chance on held-out rows, so its ranking means little.", stacklevel=4)
     rng = np.random.default_rng(settings.seed)
-    sample = rng.permutation(len(y))[:ROWS_REPLAYED] if is_stream else evenly_over_classes(rng, y, ROWS_REPLAYED)
-    kept = Part(dense(selector.inputs(_tables.rows_of(x, sample))), y[sample])
-    return selector, [kept] if is_stream else Replay.fit(kept)
+    sample = evenly_over_classes(rng, y, ROWS_REPLAYED)
+    return selector, [Part(dense(selector.inputs(_tables.rows_of(x, sample))), y[sample])]
 
 
 def resume(estimator: Any, batch: Part, kept: list[Part] | Replay) -> tuple[Selector, list[Part]]:

@@ -1,7 +1,6 @@
 """How the estimators take tables, and weights for their rows."""
 
 import hashlib
-import math
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
 from pgbm_jax.data import Part, inputs
-from pgbm_jax.estimators._base import are_intensities
+from pgbm_jax.data.dataset import are_images
 
 _MOST_REPEATS = 10
 
@@ -54,17 +53,13 @@ def merged(x: Any, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.n
     return counted[firsts], np.bincount(which.ravel(), weights[counted])
 
 
-def are_images(X: Any) -> bool:
-    """Whether these are pictures, or rows of intensities that fold into a square."""
+def is_table(X: Any) -> bool:
+    """Whether examples are a table's rows, and no images. Named columns and sparse matrices always are."""
     if sparse.issparse(X) or hasattr(X, "columns"):
-        return False
-    if inputs.pictures(X) or (isinstance(X, list | tuple) and X and np.ndim(X[0]) > 1):
         return True
-    x = np.asarray(X)
-    if x.ndim != 2 or x.dtype.kind not in "buif" or not len(x):
-        return x.ndim > 2
-    is_square = any(channels * math.isqrt(x.shape[1] // channels) ** 2 == x.shape[1] for channels in (1, 3))
-    return is_square and x.shape[1] >= inputs.PIXELS_IN_A_ROW and are_intensities(x)
+    if inputs.pictures(X) or (isinstance(X, list | tuple) and X and np.ndim(X[0]) > 1):
+        return False
+    return not are_images(np.asarray(X))
 
 
 def are_numbers(X: Any) -> bool:

@@ -10,14 +10,14 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d
 
-from pgbm_jax.classifiers import Settings
+from pgbm_jax.classifiers.settings import default_model
 from pgbm_jax.data import UNLABELLED, Part
 from pgbm_jax.estimators import _images, _selecting, _tables
-from pgbm_jax.estimators._base import Estimator
+from pgbm_jax.estimators._base import Estimator, hidden_sizes
 from pgbm_jax.estimators._replay import Replay
 from pgbm_jax.tables import Selector, SelectorSettings
 
-_SWEEPS = Settings().sweeps
+_DENSE_MODEL = "semi-supervised-pgbm"
 
 
 class PGBMClassifier(ClassifierMixin, Estimator):
@@ -26,23 +26,23 @@ class PGBMClassifier(ClassifierMixin, Estimator):
     A table is a DataFrame, an array or a sparse matrix, with numbers, categories and missing values. Images are
     [examples, height, width] with or without channels, rows of pixels, or lists of image files or PIL images. For them
     a sixth of the labelled examples choose the cost of a linear SVM on the relevant units, and are not trained on.
+    An argument that the model does not use is refused.
 
     Args:
         hidden: The hidden units of each component, the relevant one first. By default they follow the features.
         visible: "bernoulli" or "continuous" for values in [0, 1], or "gaussian" for any, which are then standardised.
-            "auto" takes Gaussian units, unless there are 100 features or more that are all uint8 or in [0, 1].
+            "auto" takes Gaussian units, but for images that are uint8 or in [0, 1].
         epochs: Passes over the rows in the model's own training. By default they make about 2,000 updates.
         pretrain_epochs: Those of the RBM that it starts from. By default about 4,000 updates, or twice `epochs`.
         learning_rate: The model's starting rate.
-        sweeps: Mean-field sweeps.
+        sweeps: Sweeps of inference.
         unlabelled: The label, such as -1, that marks a row without one. Such rows train the model too.
-        settings: Any other flags of pgbm-digits, by name. One that the model does not use gets a warning.
+        settings: Any other flags of pgbm-digits, by name.
         random_state: Decides the starting weights, every sample and the held-out rows.
-        model: A name in `classifiers.CATALOGUE`, such as "pgbm-dn1" or "conv-pgbm". "auto" is "robust-pgbm" where
-            `fit` gets small images and none of the arguments above but `unlabelled` and `random_state`. Otherwise it
-            is "semi-supervised-pgbm".
-        selects: Whether to use the model for tables. "auto" does so for a table, unless an argument is given that
-            only the other models have: any but `hidden` with one size, `epochs` and `learning_rate`.
+        model: A name in `classifiers.CATALOGUE`, such as "pgbm-dn1" or "conv-pgbm". Under "auto" the data decides:
+            the model for tables, "robust-pgbm" for small images, and otherwise "semi-supervised-pgbm".
+        selects: Whether to use the model for tables. "auto" does so for a table, unless `model` names another or
+            there are `unlabelled` rows. It has `hidden` with one size, `epochs`, `learning_rate` and `price`.
         class_weight: "balanced", or a weight for each label.
         price: For a table, what an open switch costs. Raise it for fewer columns.
 
@@ -52,7 +52,7 @@ class PGBMClassifier(ClassifierMixin, Estimator):
 
     Example:
         >>> x, y = np.eye(2).repeat(3, 1).repeat(20, 0), np.repeat(["left", "right"], 20)
-        >>> classifier = PGBMClassifier((4, 0), epochs=5, sweeps=1, random_state=0).fit(x, y)
+        >>> classifier = PGBMClassifier((4, 0), model="pgbm", epochs=5, random_state=0).fit(x, y)
         >>> classifier.predict(x[:1]).tolist(), classifier.switches(x).shape
         (['left'], (40, 6))
     """
@@ -68,7 +68,7 @@ class PGBMClassifier(ClassifierMixin, Estimator):
         epochs: int | None = None,
         pretrain_epochs: int | None = None,
         learning_rate: float | None = None,
-        sweeps: int = _SWEEPS,
+        sweeps: int | None = None,
         unlabelled: Any = None,
         settings: Mapping[str, Any] | None = None,
         random_state: Any = None,
@@ -98,10 +98,10 @@ class PGBMClassifier(ClassifierMixin, Estimator):
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
         """Goes on learning from one more batch of rows, for one pass. The first call is a `fit`, and needs `classes`.
 
-        The batch is joined by a sample of up to 2,000 labelled rows of earlier batches, which the estimator keeps, and
-        so does its pickle. Of a table, those are only the columns that it selected. `fit` keeps no row, so after it
-        the sample is drawn from a Gaussian for each class. The model for tables stays with the columns that it first
-        chose, so "auto" starts a stream of plain numbers without it.
+        The batch is joined by a sample of up to 2,000 labelled rows of earlier batches, which the estimator keeps in
+        memory. Neither `fit` nor a pickle keeps a row, so after those the sample is drawn from a Gaussian for each
+        class. The model for tables stays with the columns that it first chose, so "auto" starts a stream of plain
+        numbers without it.
         """
         if not hasattr(self, "model_"):
             if classes is None:
@@ -131,7 +131,10 @@ class PGBMClassifier(ClassifierMixin, Estimator):
         return self.model_.switches(examples)
 
     def restore(self, X: Any) -> np.ndarray:
-        """The expected images without their clutter, in [0, 1] and in the shape of X. The model must be robust-pgbm."""
+        """The expected images without their clutter, in the shape of X. The model must be robust-pgbm.
+
+        Intensities are in [0, 1], and other values in the units of the training examples.
+        """
         examples = self._later_examples(X)
         if isinstance(self.model_, Selector):
             raise ValueError("The model for tables cannot restore. PGBMCleaner repairs a table.")
@@ -145,20 +148,39 @@ class PGBMClassifier(ClassifierMixin, Estimator):
             raise AttributeError("Only the model for tables ranks its features. Fit with selects=True.")
         return self.model_.importances
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle may be shared, so it holds no row of a stream."""
+        state = super().__getstate__()
+        return state | {"_kept": Replay.fit(state["_kept"])} if isinstance(state.get("_kept"), list) else state
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = self._may_select()
         return tags
 
-    def _may_select(self) -> bool:
-        return not self._arguments_for_images() if self.selects == "auto" else bool(self.selects)
+    def _named_model(self) -> str:
+        return (self.settings or {}).get("model", self.model)
 
-    def _arguments_for_images(self) -> list[str]:
-        plain = {"visible": "auto", "pretrain_epochs": None, "sweeps": _SWEEPS, "unlabelled": None}
+    def _may_select(self) -> bool:
+        if self.selects == "auto":
+            return self._named_model() == "auto" and self.unlabelled is None
+        return bool(self.selects)
+
+    def _check_arguments(self, selects: bool) -> None:
+        """Refuses those that the chosen kind of model lacks."""
+        if not selects:
+            if self.price != SelectorSettings.price:
+                raise ValueError("Only the model for tables has a price. Leave that out, or give selects=True.")
+            return
+        plain = {"model": "auto", "visible": "auto", "pretrain_epochs": None, "sweeps": None, "unlabelled": None}
         names = [name for name, value in plain.items() if getattr(self, name) != value]
-        names += ["model"] * (self.model not in ("auto", _images.DENSE_MODEL))
-        has_others = self.hidden is not None and (np.ndim(self.hidden) != 1 or any(self.hidden[1:]))
-        return names + ["settings"] * bool(self.settings) + ["hidden"] * has_others
+        names += ["settings"] * bool(self.settings)
+        names += ["second size in hidden"] * (self.hidden is not None and any(hidden_sizes(self.hidden)[1:]))
+        if names:
+            raise ValueError(
+                f"The model for tables has no {', '.join(names)}. Leave that out, or choose a model of pgbm-digits, "
+                f'such as model="{_DENSE_MODEL}", without selects=True.'
+            )
 
     def _later_examples(self, X: Any) -> Any:
         if isinstance(getattr(self, "model_", None), Selector):
@@ -168,12 +190,12 @@ class PGBMClassifier(ClassifierMixin, Estimator):
     def _first_fit(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> Self:
         if self.selects not in ("auto", True, False):
             raise ValueError(f"selects must be 'auto', True or False, not {self.selects!r}.")
-        if self.selects is True and (unused := self._arguments_for_images()):
-            raise ValueError(f"The model for tables has no {', '.join(unused)}. Leave that out, or give selects=False.")
         is_partial = classes is not None
-        # A stream's first batch is no ground for closing columns, which later classes may need.
-        is_dense = self.selects == "auto" and (_tables.are_images(X) or (is_partial and _tables.are_numbers(X)))
-        selects = self._may_select() and not is_dense
+        selects = self._may_select()
+        if selects and self.selects == "auto":
+            # A stream's first batch is no ground for closing columns, which later classes may need.
+            selects = _tables.is_table(X) and not (is_partial and _tables.are_numbers(X))
+        self._check_arguments(selects)
         x = _tables.checked_table(self, X, reset=True, accept_sparse=True) if selects else self._first_examples(X)
         y = self._labels(y, x)
         classes = self._classes(np.asarray(classes) if is_partial else y)
@@ -182,8 +204,14 @@ class PGBMClassifier(ClassifierMixin, Estimator):
         counted = np.unique(indices[(weights > 0) & (indices != UNLABELLED)])
         if len(classes) < 2 or len(counted) < 2 - is_partial:
             raise ValueError("y has one class or none among its labelled rows, and two are needed.")
-        begin = _selecting.begin if selects else _images.begin
-        self.model_, self._kept = begin(self, Part(x, indices), weights, len(classes), is_partial)
+        rows = Part(x, indices)
+        if selects:
+            self.model_, kept = _selecting.begin(self, rows, weights, len(classes))
+        else:
+            if (model := self._named_model()) == "auto":
+                model = _DENSE_MODEL if _tables.is_table(X) else default_model(x, _DENSE_MODEL)
+            self.model_, kept = _images.begin(self, model, rows, weights, len(classes))
+        self._kept = kept if is_partial else Replay.fit(kept)
         self.classes_ = classes
         return self
 

@@ -25,6 +25,7 @@ from pgbm_jax.support import configs
 _COLUMNS_SCORED = 32  # Each costs a free energy of every row, for each of its levels.
 # Where the conditional density of a real value is summed: the middles of equal steps over its range.
 _LEVELS = {"continuous": (np.arange(32) + 0.5) / 32, "gaussian": np.arange(-8, 8, 1 / 8) + 1 / 16}
+_MANY_INPUTS = 100  # Fewer Gaussian inputs get a wide start and tempered chains.
 _FIRST_WEIGHT_NORM = 4.0  # For few Gaussian inputs: the modes of the start then span standardised data.
 _LEAST_UPDATES = 1000  # Small random weights need some hundreds to grow, however few the rows.
 # A unit learns in proportion to its variance, so a few start half on. Many would all learn the same, and start sparse.
@@ -39,8 +40,8 @@ class RBM(Estimator):
     Args:
         hidden: The number of hidden units. By default it follows the number of features.
         visible: "bernoulli" or "continuous" for values in [0, 1], or "gaussian" for any, which are then standardised.
-            "auto" takes binary units for data that is all 0 and 1, and for 100 features or more that are all uint8 or
-            in [0, 1]. Other data gets Gaussian units.
+            "auto" takes binary units for data that is all 0 and 1, and for images that are uint8 or in [0, 1].
+            Other data gets Gaussian units.
         epochs: Passes over the rows. By default they make 1,000 to 4,000 updates, the more for more rows.
         learning_rate: The starting rate.
         settings: Any other flags of pgbm-digits, by name.
@@ -123,7 +124,7 @@ class RBM(Estimator):
         drawn = np.asarray(_gibbs_step(key, model, params, self.model_.inputs(examples)))
         if self.model_.settings.pretraining.visible == "bernoulli":
             return self.model_.preprocessor.as_given(drawn > 0.5, examples)
-        return self.model_.preprocessor.as_given(drawn * self._scaling["deviation"] + self._scaling["mean"], examples)
+        return self.model_.preprocessor.as_given(self.model_.preprocessor.unscaled(drawn), examples)
 
     @property
     def components_(self) -> np.ndarray:
@@ -161,7 +162,7 @@ class RBM(Estimator):
     def _untrained(self, x: np.ndarray) -> Classifier:
         self.random_state_ = check_random_state(self.random_state)
         start = recipe.untrained(self._first_settings(x), x, np.array([]))
-        if not start.parts.features.is_gaussian or x[0].size >= inputs.PIXELS_IN_A_ROW:
+        if not start.parts.features.is_gaussian or x[0].size >= _MANY_INPUTS:
             return start
         # Small weights learn only from correlations, and would never split the clusters of a lone column.
         model, _ = start.parts.features.energy(None, start.seen_shape)
@@ -183,7 +184,7 @@ class RBM(Estimator):
         if is_binary and visible != "gaussian":  # Without a gain, the target only sets the starting biases.
             activation = _FIRST_ACTIVE_UNITS / (hidden or default_units(x))
             defaults["pretrain_sparsity_target"] = float(np.clip(activation, *_FIRST_ACTIVATION_RANGE))
-        if visible == "gaussian" and x[0].size < inputs.PIXELS_IN_A_ROW:
+        if visible == "gaussian" and x[0].size < _MANY_INPUTS:
             # A short chain never leaves its cluster, so it cannot tell how much mass each should have.
             defaults |= {"pretrain_negative": "tempering", "pretrain_learning_rate": 0.02}
         settings = self._settings(

@@ -4,10 +4,10 @@ That release stored more as it grew, all under one number, so each step fills in
 opens stored data imports this module, which therefore imports that code only inside its functions.
 """
 
-import dataclasses
 import hashlib
 import math
 import re
+import types
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -138,14 +138,17 @@ def _crop_identity(workdir: Path) -> _Json:
 
 def _pickled_classifier(fields: Mapping[str, Any], kept: Any) -> Any:
     """Made anew from what was pickled, since a field that is missing there would read as today's default."""
-    from pgbm_jax.classifiers.classifier import restore
-    from pgbm_jax.data.inputs import Inputs
+    from pgbm_jax.classifiers import Classifier, Settings
+    from pgbm_jax.data.dataset import integer_scale
 
     settings = dict(vars(fields["settings"]))
     settings.update(settings.pop("others", ()))
     encoding = vars(fields["encoding"]) if "encoding" in fields else {}
+    if kept and encoding.get("white") is None and "scaling" not in fields["params"]:
+        x = np.concatenate([part.x for part in kept])  # The rows tell how they were written.
+        encoding = {"scale": integer_scale(x), "grey": bool((x % 1).any()), "white": 1}
     metadata = {**fields, "kind": "classifier", "settings": settings, "encoding": encoding}
     params, metadata = upgrade_model(fields["params"], metadata)
-    if kept and encoding.get("white") is None and "scaling" not in params:  # The rows tell how they were written.
-        metadata["encoding"] = dataclasses.asdict(Inputs.fit(np.concatenate([part.x for part in kept])).encoding)
-    return restore(params, metadata)
+    stored: Any = types.SimpleNamespace(**metadata["encoding"])  # As a pickle of format 2 has it.
+    shape, classes = tuple(fields["input_shape"]), np.array(fields["classes"])
+    return Classifier(Settings.restored(metadata["settings"]), shape, classes, params, fields["resizes"], stored)

@@ -1,17 +1,21 @@
 """From format 2, which release 0.2.0 wrote, to format 3."""
 
-from collections.abc import Collection
+import dataclasses
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 from pgbm_jax.migration import format2_tables
 
 _Json = dict[str, Any]
+_SWEEPS = 4  # The default of `PGBMClassifier`, which stood for that of its model.
 
 
 def upgrade_run(workdir: Path, run: _Json, names: Collection[str] | None) -> _Json:
     if run["identity"].get("command") == "pgbm-table":
         return {**run, "identity": format2_tables.upgrade_settings(run["identity"])}
+    if run.get("flags") is not None:
+        return {**run, "flags": run["flags"] | _choice(run["identity"], run["flags"])}
     return run
 
 
@@ -25,11 +29,53 @@ def upgrade_model(params: Any, metadata: _Json) -> tuple[Any, _Json]:
     match metadata:
         case {"kind": "table", "cleaner": _}:
             return format2_tables.upgrade_model(params, metadata)
+        case {"kind": "classifier", "encoding": encoding, "input_shape": shape}:
+            return params, {**metadata, "encoding": _encoding(encoding, shape, "scaling" in params)}
     return params, metadata
 
 
 def upgrade_estimator(classes: Collection[str], state: _Json) -> _Json:
     """`state` is the estimator's attributes, and `classes` names its class and that one's bases."""
-    if "PGBMCleaner" in classes or type(state.get("model_")).__name__ == "Selector":
+    model = type(state.get("model_")).__name__
+    if "PGBMClassifier" in classes:
+        state = state | _arguments(state, model)
+    if "PGBMCleaner" in classes or model == "Selector":
         return format2_tables.upgrade_estimator(state)
+    if model == "Classifier":
+        return {**state, "model_": _pickled_classifier(state["model_"])}
     return state
+
+
+def _choice(identity: _Json, flags: _Json) -> _Json:
+    """In format 2 a training flag could choose the model. The flag that names it keeps the run as it was."""
+    match identity:
+        case {"command": "pgbm-digits", "model": model}:
+            return {"model": model}
+        case {"command": "pgbm-localize", "classes": [_], "gate": gate, "guidance_weight": hints, "features": features}:
+            if hints and gate != "objects" and flags.get("preset", "auto") == "auto":
+                return {"preset": "few-classes" if features == "cdbn" else "dinov2"}
+    return {}
+
+
+def _arguments(state: _Json, kind: str) -> _Json:
+    """The same for an estimator, so that a clone trains the model that it has."""
+    arguments: _Json = {"sweeps": None} if state["sweeps"] == _SWEEPS else {}
+    if kind == "Classifier":
+        return arguments | {"model": state["model_"].settings.model}
+    return arguments | {"model": "auto"} if kind == "Selector" or state["selects"] is True else arguments
+
+
+def _encoding(stored: _Json, shape: Sequence[int], is_scaled: bool) -> _Json:
+    if is_scaled:
+        pixels = stored["levels"] or (stored["white"] == 1 and stored["pixels"])
+    else:
+        pixels = stored["levels"] or stored["scale"] == 1 or len(shape) > 1
+    kept = {name: stored[name] for name in ("scale", "channels_first", "white", "binary", "deep")}
+    return kept | {"pixels": pixels, "counts": stored["faint"] and not (is_scaled or pixels)}
+
+
+def _pickled_classifier(classifier: Any) -> Any:
+    from pgbm_jax.data.encoding import Encoding
+
+    encoding = _encoding(vars(classifier.encoding), classifier.input_shape, "scaling" in classifier.params)
+    return dataclasses.replace(classifier, encoding=Encoding(**encoding))

@@ -7,7 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 from pgbm_jax.support import configs
-from pgbm_jax.support.progress import warn
+
+
+class UnusedSettingsError(ValueError):
+    """Settings were given that the model does not use."""
+
+    def __init__(self, message: str, names: Iterable[str] = ()):
+        super().__init__(message)
+        self.names = set(names)
 
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -91,13 +98,38 @@ class FlatSettings(abc.ABC):
         """The flat names of all other settings."""
         return configs.flatten(self).keys() - self.used()
 
-    def warn_of_unused(self, given: Iterable[str]) -> None:
-        """Warns of those among the flat names `given` that have no effect."""
+    def without_effect(self, given: Mapping[str, Any]) -> list[str]:
+        """The flat names in `given` that would have no effect on this model."""
         unused = self.unused()
-        if names := [f"--{name}" for name in given if name in unused]:
-            choices = [name for name, _, rules in configs.walk(type(self)) if rules.choices and name not in unused]
-            model = ", ".join(f"{name}={getattr(self, name)}" for name in choices)
-            warn(f"With its other settings, this model ({model}) does not use {', '.join(names)}.")
+        return [name for name in given if name in unused]
+
+    def is_record(self, given: Mapping[str, Any]) -> bool:
+        """Whether these are the settings that a run recorded. It names all, but for those that were added since."""
+        return 2 * len(given.keys() & self.built_in) > len(self.built_in)
+
+    def refuse_unused(
+        self, given: Mapping[str, Any], dashes: str = "--", presets: Mapping[str, Self] | None = None
+    ) -> None:
+        """Refuses the settings in `given` that would have no effect, and names the choices under which they have one.
+
+        Those choices are the other parts in the catalogues, and the `presets`.
+        """
+        if self.is_record(given) or not (names := self.without_effect(given)):
+            return
+        choices = {name: rules.choices for name, _, rules in configs.walk(type(self)) if rules.choices}
+        others = {name: {one: configs.updated(self, {name: one}) for one in own} for name, own in choices.items()}
+        model = " ".join(f"{dashes}{name}={getattr(self, name)}" for name in choices if name in self.used())
+        lines = []
+        for name in names:
+            having = [
+                f"{dashes}{choice}={', '.join(found)}"
+                for choice, own in {"preset": presets or {}, **others}.items()
+                if (found := [one for one, other in own.items() if not other.without_effect({name: given[name]})])
+            ]
+            context = "" if self.without_effect({name: given[name]}) and having else " beside its other settings"
+            remedy = f", or choose one that does: {'; '.join(having)}" if having and not context else ""
+            lines.append(f"The model ({model}) does not use {dashes}{name}{context}. Leave it out{remedy}.")
+        raise UnusedSettingsError("\n".join(lines), names)
 
     def stored(self) -> dict[str, Any]:
         """What a workdir keeps. Parts that a user added count only if chosen, so a run resumes without the others."""

@@ -15,7 +15,7 @@ OWN_FLAGS = {"rbm-dn1": {"epochs": 12, "learning_rate": 0.1}, "robust-pgbm": {"s
 
 
 def settings_of(model, **flags):
-    return configure(**samples.TINY | {"model": model} | OWN_FLAGS.get(model, {}) | flags).classifier
+    return configure(**samples.tiny(model=model, **OWN_FLAGS.get(model, {}) | flags)).classifier
 
 
 @functools.cache

@@ -80,7 +80,7 @@ def test_a_self_trained_convnet_makes_about_as_many_updates_as_its_teacher():
             return learning.Monitor()
 
     data = DATA.keeping_labels(len(DATA.train.y) // 4, 0)
-    settings = configure(**samples.TINY | {"model": "cnn", "conv_epochs": 39, "self_training": 1.0}).classifier
+    settings = configure(**samples.tiny(model="cnn", conv_epochs=39, self_training=1.0)).classifier
     assert accuracy(fit_classifier(settings, data.train, data.valid, data.classes, Recording())) > 0.9
     assert epochs == {"network": 39, "network-self-trained": 10}
 
@@ -124,7 +124,7 @@ def test_gaussian_units_take_constant_huge_and_unscaled_columns():
         rows = part.x.reshape(len(part.x), -1) * np.logspace(-20, 30, 64) + 5e-20
         return Part(np.column_stack([rows, np.full(len(rows), 7.0)]), part.y)
 
-    settings = configure(**samples.TINY | {"visible": "gaussian", "pretrain_learning_rate": 0.01}).classifier
+    settings = configure(**samples.tiny(visible="gaussian", pretrain_learning_rate=0.01)).classifier
     classifier = fit_classifier(settings, spoilt(DATA.train), spoilt(DATA.valid), DATA.classes)
     assert (classifier.predict(spoilt(DATA.test).x) == BARS["y_test"]).mean() > 0.9
     assert np.isfinite(classifier.predict_proba(np.full((1, 65), 1e35))).all()
@@ -163,7 +163,7 @@ def test_a_bad_input_is_refused(x, message):
 )
 def test_bad_settings_are_refused(flags, message):
     with pytest.raises(ValueError, match=message):
-        fit_classifier(configure(**samples.TINY | flags).classifier, DATA.train, DATA.valid, DATA.classes)
+        fit_classifier(configure(**samples.tiny(**flags)).classifier, DATA.train, DATA.valid, DATA.classes)
 
 
 def test_a_warp_moves_whole_pixels_about_the_centre():

@@ -24,7 +24,7 @@ def writings(pixels, folder):
     np.save(folder / "bytes.npy", pixels)
     yield from (pixels.reshape(len(pixels), -1), pixels[:, None], pixels[..., None], pixels[..., None].repeat(3, -1))
     yield from (pixels / 255, np.float32(pixels / 255).astype(">f4"), np.asfortranarray(pixels), list(pixels))
-    yield from (pixels.astype(np.uint16), pixels.astype(np.uint16) * 257, np.load(folder / "bytes.npy", mmap_mode="r"))
+    yield from (pixels.astype(np.uint16) * 257, np.load(folder / "bytes.npy", mmap_mode="r"))
     yield [Image.fromarray(one).convert("RGBA") for one in pixels]
     yield from (saved(pixels, folder, f"plain.{suffix}") for suffix in ("png", "bmp", "tif", "pgm", "gif"))
     yield saved(pixels, folder, "lossless.webp", lossless=True)

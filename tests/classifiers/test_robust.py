@@ -1,3 +1,4 @@
+import contextlib
 import functools
 
 import numpy as np
@@ -5,9 +6,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from pgbm_experiments import clutter_study, digits, predict
+from pgbm_jax.classifiers import Settings
 from pgbm_jax.classifiers.features.figure_ground import segment
 from pgbm_jax.data.unseen_clutter import KINDS
 from pgbm_jax.estimators import PGBMClassifier, _images
+from pgbm_jax.support import configs
+from pgbm_jax.support.flat import UnusedSettingsError
 from pgbm_jax.workdir import Workdir
 from tests import samples
 from tests.classifiers.fits import BARS, fitted, settings_of
@@ -65,30 +69,88 @@ def test_predict_writes_the_restored_images_in_the_shape_of_its_input(tmp_path):
     ("given", "model"),
     [
         ({}, "robust-pgbm"),
-        ({"dataset": "mine.npz", "seed": 1, "labels": 100, "conv_epochs": 2}, "robust-pgbm"),
-        ({"hidden": (9, 0)}, "supervised-pgbm"),
-        ({"likelihood_rows": 5}, "supervised-pgbm"),
+        ({"dataset": "mnist", "seed": 1, "labels": 100, "conv_epochs": 2}, "robust-pgbm"),
         ({"dataset": "back-rand"}, "supervised-pgbm"),
         ({"preset": "paper"}, "supervised-pgbm"),
     ],
 )
-def test_the_commands_default_is_robust_unless_a_flag_needs_another(given, model):
+def test_the_data_or_a_preset_chooses_the_model(given, model):
     assert digits.configure(**given).classifier.model == model
 
 
-@pytest.mark.parametrize("shape", [(8, 8), (100,), (64,), (80, 80)])
-def test_the_default_is_robust_only_for_small_images(shape, tmp_path, monkeypatch):
+def test_no_flag_changes_the_model():
+    chosen = []
+    for name, value in configs.flatten(Settings(model="robust-pgbm")).items():
+        with contextlib.suppress(UnusedSettingsError):
+            chosen.append(digits.configure(**{name: value}).classifier.model)
+    assert len(chosen) > 20 and set(chosen) == {"robust-pgbm"}
+
+
+@pytest.mark.parametrize(
+    ("name", "own"), [(name, f"conv_{name}") for name in ("epochs", "batch_size")] + [("sweeps", "robust_sweeps")]
+)
+def test_a_training_flag_trains_the_robust_model(name, own):
+    assert getattr(digits.configure(**{name: 7}).classifier, own) == 7
+
+
+@pytest.fixture
+def stopped(monkeypatch):
+    """Training stops at once, and tells its settings."""
+
     def stop(start, *_):
-        raise InterruptedError(start.settings.model)
+        raise InterruptedError(start.settings)
+
+    def settings(train, *arguments):
+        with pytest.raises(InterruptedError) as caught:
+            train(*arguments)
+        return caught.value.args[0]
 
     monkeypatch.setattr(_images.recipe, "fit", stop)
-    x, y = np.random.default_rng(0).random((30, *shape)), np.arange(30) % 2
+    return settings
+
+
+@pytest.mark.parametrize(
+    ("x", "is_robust"),
+    [
+        (np.random.default_rng(0).random((30, 8, 8)), True),
+        (squares()[:30].reshape(30, 144), True),
+        (np.random.default_rng(0).random((30, 100)), False),
+        (np.random.default_rng(0).random((30, 80, 80)), False),
+    ],
+    ids=["images", "flat images", "table", "large images"],
+)
+def test_the_default_is_robust_only_for_small_images(x, is_robust, tmp_path, stopped):
+    y = np.arange(30) % 2
     np.savez(tmp_path / "set.npz", x_train=x, y_train=y)
-    is_robust = shape in [(8, 8), (100,)]
-    with pytest.raises(InterruptedError, match="robust" if is_robust else "supervised"):
-        digits.run(digits.configure(dataset=str(tmp_path / "set.npz")), tmp_path / "run")
-    with pytest.raises(InterruptedError, match="robust" if is_robust else "supervised"):
-        PGBMClassifier(selects=False).fit(x, y)
+    config = digits.configure(dataset=str(tmp_path / "set.npz"), epochs=2)
+    for settings in (
+        stopped(digits.run, config, tmp_path / "run"),
+        stopped(PGBMClassifier(selects=False, epochs=2).fit, x, y),
+        stopped(PGBMClassifier().partial_fit, x, y, [0, 1]),
+    ):
+        assert (settings.model == "robust-pgbm") == is_robust
+
+
+def test_an_estimators_arguments_reach_the_robust_model_or_are_refused(stopped):
+    x, y = BARS["x_train"], BARS["y_train"]
+    for given, sweeps in (({"settings": {"robust_sweeps": 16}}, 16), ({"sweeps": 4}, 4), ({}, 32)):
+        settings = stopped(PGBMClassifier(**given).fit, x, y)
+        assert (settings.model, settings.robust_sweeps) == ("robust-pgbm", sweeps)
+    with pytest.raises(ValueError, match=r"does not use hidden.*model=rbm, .*semi-supervised-pgbm"):
+        PGBMClassifier((8, 0)).fit(x, y)
+    with pytest.raises(ValueError, match="Only the model for tables has a price"):
+        PGBMClassifier(price=0.5).fit(x, y)
+    with pytest.raises(ValueError, match=r'tables has no sweeps.*model="semi-supervised-pgbm"'):
+        PGBMClassifier(sweeps=2).fit(x.reshape(-1, 64), y)
+
+
+def test_real_values_are_restored_in_their_units_whatever_one_stray_pixel_holds():
+    x = 10 * BARS["x_train"]
+    x[0, 0, 0] = 1000
+    tiny = samples.tiny(model="robust-pgbm", sweeps=10)
+    classifier = PGBMClassifier(settings=tiny | {"model": "auto"}, random_state=0).fit(x, BARS["y_train"])
+    assert classifier.score(10 * BARS["x_test"], BARS["y_test"]) > 0.9
+    assert np.mean((classifier.restore(10 * BARS["x_test"]) / 10 - CLEAN_TEST) ** 2) < 0.02
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
+import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
@@ -127,8 +128,6 @@ def test_a_turned_image_is_upright_through_every_door(tmp_path, orientation, suf
     ("name", "pixels"),
     [
         ("int32.tif", np.int32(PIXELS)),
-        ("wide-int32.tif", np.int32(PIXELS) * 257),
-        ("float.tif", np.float32(PIXELS)),
         ("unit-float.tif", np.float32(PIXELS / 255)),
         ("deep.pgm", np.uint16(PIXELS) * 257),
     ],
@@ -185,10 +184,39 @@ def test_an_ambiguous_array_is_refused(pixels, message):
         images.as_image(pixels)
 
 
-def test_floats_of_unknown_range_are_refused_by_the_check(tmp_path):
-    Image.fromarray(np.float32(PIXELS / 7)).save(tmp_path / "depth.tif")
-    with pytest.raises(ValueError, match=r"depth\.tif.*8 or 16 bits"):
+@pytest.mark.parametrize("pixels", [np.float32(PIXELS / 7), np.float32(PIXELS), np.int32(PIXELS) * 257])
+def test_pixels_past_the_white_of_their_type_are_refused_by_the_check(tmp_path, pixels):
+    Image.fromarray(pixels).save(tmp_path / "depth.tif")
+    with pytest.raises(ValueError, match=r"depth\.tif.*uint8 or uint16"):
         images.check_images([tmp_path / "depth.tif"])
+
+
+@pytest.mark.parametrize("pixels", [np.uint16(PIXELS) * 257, np.float32(PIXELS / 255)])
+def test_a_tiff_in_which_white_is_zero_is_read_as_a_viewer_shows_it(tmp_path, pixels):
+    tifffile.imwrite(tmp_path / "film.tif", pixels, photometric="miniswhite")
+    assert_array_equal(np.asarray(images.read_image(tmp_path / "film.tif"))[..., 0], 255 - PIXELS)
+    assert_array_equal(images.as_16_bits(tmp_path / "film.tif"), np.uint16(255 - PIXELS) * 257)
+
+
+@pytest.mark.parametrize("suffix", ["tif", "gif", "png", "webp"])
+def test_a_file_of_several_pages_or_frames_is_refused_by_name(tmp_path, suffix):
+    path = tmp_path / f"stack.{suffix}"
+    first, *others = (Image.fromarray(np.roll(PIXELS, at, 0)) for at in range(3))
+    first.save(path, save_all=True, append_images=others, lossless=True)
+    for read in (images.read_image, images.image_size, lambda path: images.as_image(Image.open(path))):
+        with pytest.raises(ValueError, match=rf"stack\.{suffix}: it has several pages or frames"):
+            read(path)
+    assert_array_equal(np.asarray(images.as_image(Image.open(path).copy()))[..., 0], PIXELS)
+
+
+def test_a_thumbnail_or_a_cameras_preview_is_no_further_page(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "scan.tif") as file:
+        file.write(PIXELS)
+        file.write(PIXELS[::2, ::2], subfiletype=1)
+    assert_array_equal(np.asarray(images.read_image(tmp_path / "scan.tif"))[..., 0], PIXELS)
+    photograph = Image.fromarray(PIXELS)
+    photograph.save(tmp_path / "phone.jpg", "MPO", save_all=True, append_images=[photograph.reduce(2)])
+    assert images.read_image(tmp_path / "phone.jpg").size == photograph.size
 
 
 def test_annotations_that_match_no_image_or_share_a_number_are_named(photographs, tmp_path):

@@ -23,6 +23,7 @@ from tests import samples
 X, TEST_X, Y, TEST_Y = train_test_split(*load_breast_cancer(return_X_y=True), random_state=0)
 BARS = samples.bars()
 ROWS, LABELS = BARS["x_train"].reshape(150, -1), BARS["y_train"]
+DENSE = "semi-supervised-pgbm"
 SMALL_GATE = {"conv_gate_filters": 4, "conv_gate_size": 3}
 SMALL_CONVNET = {"conv_channels": (8, 8), "conv_batch_size": 16, "conv_shift": 0, "conv_learning_rate": 0.01}
 
@@ -30,7 +31,7 @@ SMALL_CONVNET = {"conv_channels": (8, 8), "conv_batch_size": 16, "conv_shift": 0
 @parametrize_with_checks(
     [
         RBM(8, epochs=2),
-        PGBMClassifier((8, 0), epochs=5, sweeps=1),
+        PGBMClassifier((8, 0), model=DENSE, epochs=5, sweeps=1),
         PGBMClassifier(epochs=10),
         PGBMCleaner(rounds=2, members=2),
     ]
@@ -78,11 +79,31 @@ def test_partial_fit_learns_a_new_class_and_remembers_those_that_its_batch_lacks
 
 
 @pytest.mark.parametrize("rows", [BARS["x_train"], BARS["x_train"] > 0.9, np.uint8(255 * BARS["x_train"])])
-def test_a_fit_keeps_no_row_and_yet_partial_fit_remembers_its_classes(rows):
-    classifier = PGBMClassifier((16, 0), epochs=10, random_state=0).fit(rows, LABELS)
+@pytest.mark.parametrize("is_stream", [False, True])
+def test_a_pickle_holds_no_row_and_yet_partial_fit_remembers_its_classes(rows, is_stream):
+    classifier = PGBMClassifier((16, 0), model=DENSE, epochs=10, random_state=0)
+    if is_stream:
+        classifier.partial_fit(rows[:100], LABELS[:100], [3, 5, 9]).partial_fit(rows[100:], LABELS[100:])
+    else:
+        classifier.fit(rows, LABELS)
     stored, seen = pickle.dumps(classifier), classifier.model_.preprocessor.restated(rows)
     assert not any(row.tobytes() in stored for x in (rows, seen, np.float32(seen), np.float64(seen)) for row in x)
     assert pickle.loads(stored).partial_fit(rows[LABELS == 9], LABELS[LABELS == 9]).score(rows, LABELS) > 0.9
+
+
+def test_the_pickle_of_a_tables_stream_holds_no_row():
+    classifier = PGBMClassifier(epochs=10, selects=True, random_state=0).partial_fit(X[:200], Y[:200], [0, 1])
+    [kept] = classifier.partial_fit(X[200:], Y[200:])._kept
+    stored = pickle.dumps(classifier)
+    assert len(kept.x) == len(X) and not any(row.tobytes() in stored for row in kept.x)
+    assert pickle.loads(stored).partial_fit(X[Y == 0], Y[Y == 0]).score(TEST_X, TEST_Y) > 0.85
+
+
+def test_a_scaled_table_of_100_columns_is_no_picture(rng):
+    x = rng.random((300, 100))
+    classifier = PGBMClassifier(epochs=10, random_state=0).fit(x, x[:, 7] > 0.5)
+    assert classifier.feature_importances_.argmax() == 7
+    assert RBM(4, epochs=1).fit(x).model_.settings.pretrain_visible == "gaussian"
 
 
 def test_partial_fit_goes_on_with_a_convolutional_model():
@@ -118,10 +139,11 @@ def test_pil_images_and_paths_train_and_predict_as_their_array(tmp_path):
     assert_array_equal(first.transform(pixels[:2]), second.transform([tmp_path / "0.png", pictures[1]]))
 
 
-def test_a_setting_takes_effect_or_gets_a_warning():
+def test_a_setting_takes_effect_or_is_refused():
     classifier = PGBMClassifier(epochs=2, learning_rate=0.01, sweeps=2, settings={"model": "cnn", "batch_size": 16})
-    with pytest.warns(UserWarning, match="The model cnn does not use sweeps.$"):
-        own = classifier.fit(BARS["x_train"], LABELS).model_.settings.convolutional
+    with pytest.raises(ValueError, match=r"\(model=cnn\) does not use sweeps"):
+        classifier.fit(BARS["x_train"], LABELS)
+    own = classifier.set_params(sweeps=None).fit(BARS["x_train"], LABELS).model_.settings.convolutional
     assert (own.epochs, own.learning_rate, own.batch_size) == (2, 0.01, 16)
 
 
@@ -130,7 +152,9 @@ def test_counts_mean_the_same_in_any_batch_and_type():
     y = np.arange(120) % 2
     counts = rng.poisson(np.where(np.arange(100) % 2 == y[:, None], 0.2, 0.02)).astype(np.uint8)
     with pytest.warns(UserWarning, match="all but constant. The inputs are faint"):
-        classifier = PGBMClassifier((8, 0), epochs=2, sweeps=1, random_state=0).fit(sparse.csr_array(counts), y)
+        classifier = PGBMClassifier((8, 0), model=DENSE, visible="continuous", epochs=2, sweeps=1, random_state=0).fit(
+            sparse.csr_array(counts), y
+        )
     low = counts.max(1) == 1
     assert 10 < low.sum() < 110
     whole = classifier.transform(sparse.csr_array(counts))
@@ -146,10 +170,10 @@ def test_units_and_sizes_take_effect_however_they_are_written():
         PGBMClassifier(8).fit(ROWS, LABELS)
 
 
-def test_an_rbm_stays_one_with_a_classifiers_settings():
-    with pytest.warns(UserWarning, match="RBM does not use the setting model=pgbm"):
-        rbm = RBM(epochs=1, settings={"model": "pgbm", "hidden": 8}).fit(ROWS > 0.5)
-    assert rbm.components_.shape == (8, 64)
+def test_an_rbm_takes_a_classifiers_settings_but_for_another_model():
+    with pytest.raises(ValueError, match="RBM is the model rbm, and not pgbm"):
+        RBM(epochs=1, settings={"model": "pgbm", "hidden": 8}).fit(ROWS > 0.5)
+    assert RBM(epochs=1, settings={"hidden": 8}).fit(ROWS > 0.5).components_.shape == (8, 64)
 
 
 def test_importing_them_loads_neither_matplotlib_nor_orbax():
@@ -159,9 +183,9 @@ def test_importing_them_loads_neither_matplotlib_nor_orbax():
 
 
 def test_a_second_fit_to_about_as_many_rows_compiles_nothing(caplog):
-    PGBMClassifier((8, 0), epochs=5, sweeps=1, random_state=0).fit(X[:100], Y[:100])
+    PGBMClassifier((8, 0), model=DENSE, epochs=5, sweeps=1, random_state=0).fit(X[:100], Y[:100])
     with jax.log_compiles():
-        PGBMClassifier((8, 0), epochs=5, sweeps=1, random_state=1).fit(X[100:205], Y[100:205])
+        PGBMClassifier((8, 0), model=DENSE, epochs=5, sweeps=1, random_state=1).fit(X[100:205], Y[100:205])
         assert "Compiling" not in caplog.text
         jax.jit(lambda x: x + 1)(1)
         assert "Compiling" in caplog.text

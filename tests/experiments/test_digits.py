@@ -21,13 +21,13 @@ BARS = samples.bars()
 
 
 def run(bars_file, workdir, **flags):
-    return digits.run(digits.configure(dataset=str(bars_file), **samples.TINY | flags), workdir)
+    return digits.run(digits.configure(dataset=str(bars_file), **samples.tiny(**flags)), workdir)
 
 
 @pytest.fixture(scope="module")
 def finished(bars_file, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("digits") / "run"
-    output = commands.finish(commands.start("digits", dataset=bars_file, workdir=workdir, **samples.TINY))
+    output = commands.finish(commands.start("digits", dataset=bars_file, workdir=workdir, **samples.tiny()))
     return workdir, output
 
 
@@ -90,7 +90,7 @@ def test_test_labels_and_images_change_nothing_that_is_fitted(finished, tmp_path
 
 @pytest.mark.parametrize("model", ["rbm", "conv-pgbm", "cnn"])
 def test_epochs_and_figures_follow_the_model(bars_file, tmp_path, model):
-    results = run(bars_file, tmp_path, model=model, pretrain_epochs=1, likelihood_rows=2 * (model == "rbm"))
+    results = run(bars_file, tmp_path, model=model, likelihood_rows=2 * (model == "rbm"))
     last = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])
     assert (last["stage"], last["epoch"]) == ("rbm" if model == "rbm" else "network", 3)
     assert (tmp_path / "figures/switches.png").exists() == (model == "conv-pgbm")
@@ -102,9 +102,9 @@ def test_epochs_and_figures_follow_the_model(bars_file, tmp_path, model):
 def test_every_preset_gives_usable_settings_for_every_model(preset):
     for model in MODELS:
         for labels in (0, 1000):
-            config = digits.configure(preset=preset, model=model, labels=labels, sweeps=7)
+            config = digits.configure(preset=preset, model=model, labels=labels, seed=7)
             untrained(config.classifier, np.zeros((1, 28, 28), np.float32), np.arange(10))
-            assert config.classifier.sweeps == 7
+            assert config.classifier.seed == 7
 
 
 @pytest.mark.parametrize("dataset", VARIATIONS)
@@ -130,7 +130,7 @@ def test_persistent_samples_change_that_figure_and_nothing_else(finished, bars_f
     run(bars_file, tmp_path / "run", persistent_samples=True)
     assert_array_equal(commands.predictions(tmp_path / "run"), commands.predictions(finished[0]))
     assert len({(path / "figures/samples.png").read_bytes() for path in (tmp_path / "run", finished[0])}) == 2
-    with pytest.raises(ValueError, match="persistent_samples needs"):
+    with pytest.raises(ValueError, match=r"does not use --persistent_samples.*--model=rbm, .*supervised-pgbm"):
         run(bars_file, tmp_path / "other", persistent_samples=True, model="cnn")
 
 
@@ -145,7 +145,7 @@ def test_a_setting_that_is_newer_than_a_run_takes_no_value_from_the_preset(tmp_p
 
 
 def test_a_whole_number_may_stand_for_a_float_that_the_preset_sets():
-    assert digits.configure(learning_rate=1).classifier.training.learning_rate == 1
+    assert digits.configure(model="pgbm", learning_rate=1).classifier.training.learning_rate == 1
 
 
 def _labels(output):
@@ -206,36 +206,33 @@ def test_a_short_run_on_back_rand_beats_an_rbf_svm(data_dir, tmp_path):
     assert digits.run(config, tmp_path)["test_error"] < 14.58
 
 
-def test_a_convnets_own_flags_win_over_the_general_ones():
-    general = {"model": "conv-pgbm", "epochs": 3, "pretrain_epochs": 5}
-    for own, expected in (({}, (3, 5)), ({"conv_epochs": 7, "conv_gate_epochs": 9}, (7, 9))):
-        settings = digits.configure(**general, **own).classifier.convolutional
-        assert (settings.epochs, settings.gate_epochs) == expected
+@pytest.mark.parametrize(
+    ("given", "own"),
+    [
+        ({"model": "cnn", "learning_rate": 0.3, "batch_size": 7}, {"conv_learning_rate": 0.3, "conv_batch_size": 7}),
+        ({"model": "conv-pgbm", "open_gate": True}, {"conv_open_gate": True}),
+        ({"model": "conv-pgbm", "epochs": 3, "pretrain_epochs": 5}, {"conv_epochs": 3, "conv_gate_epochs": 5}),
+        ({"model": "rbm", "epochs": 3, "hidden": (5, 6)}, {"pretrain_epochs": 3, "pretrain_hidden": 11}),
+    ],
+)
+def test_a_general_flag_sets_the_models_own(given, own):
+    assert own.items() <= configs.flatten(digits.configure(**given)).items()
 
 
 @pytest.mark.parametrize(
-    ("given", "own", "unused"),
+    ("given", "message"),
     [
-        (
-            {"model": "cnn", "learning_rate": 0.3, "batch_size": 7},
-            {"conv_learning_rate": 0.3, "conv_batch_size": 7},
-            "",
-        ),
-        ({"model": "conv-pgbm", "open_gate": True}, {"conv_open_gate": True}, ""),
-        ({"model": "rbm", "epochs": 3, "hidden": (5, 6)}, {"pretrain_epochs": 3, "pretrain_hidden": 11}, ""),
-        ({"model": "rbm", "epochs": 3, "pretrain_epochs": 9}, {"pretrain_epochs": 3}, "--pretrain_epochs"),
-        ({"model": "cnn", "sweeps": 2, "precision": "bfloat16"}, {}, "--sweeps, --precision"),
-        (
-            {"model": "pgbm", "discriminative_weight": 1.0, "stack_epochs": 2},
-            {},
-            "--discriminative_weight, --stack_epochs",
-        ),
-        ({"model": "discrbm", "open_gate": True}, {}, "--open_gate"),
+        ({"precision": "float32"}, r"robust-pgbm\) does not use --precision.*--model=rbm, .* pgbm-dn1\.$"),
+        ({"model": "cnn", "sweeps": 2}, r"--sweeps.*--model=pgbm, .*, robust-pgbm\.$"),
+        ({"model": "pgbm", "stack_epochs": 2}, r"--stack_epochs.*--model=rbm-dn1, pgbm-dn1\.$"),
+        ({"model": "discrbm", "open_gate": True}, "--open_gate.*conv-pgbm"),
+        ({"model": "rbm", "epochs": 3, "pretrain_epochs": 9}, "--pretrain_epochs beside its other settings"),
+        ({"model": "cnn", "epochs": 3, "conv_epochs": 9}, "--epochs beside its other settings"),
     ],
 )
-def test_a_flag_takes_effect_or_gets_a_warning(given, own, unused, caplog):
-    assert own.items() <= configs.flatten(digits.configure(**given)).items()
-    assert caplog.messages == [f"The model {given['model']} does not use {unused}."] * bool(unused)
+def test_a_flag_without_effect_is_refused_with_the_models_that_have_it(given, message):
+    with pytest.raises(ValueError, match=message):
+        digits.configure(**given)
 
 
 @pytest.mark.parametrize("model", MODELS)

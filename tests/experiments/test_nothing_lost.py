@@ -13,7 +13,7 @@ from pgbm_jax.workdir import load_model
 from tests import samples
 from tests.experiments import commands
 
-FLAGS = samples.TINY | {"epochs": 30, "negative": "pcd", "validate_every": 10, "checkpoint_seconds": 0.0}
+FLAGS = samples.tiny() | {"epochs": 30, "negative": "pcd", "validate_every": 10, "checkpoint_seconds": 0.0}
 
 
 def run(bars_file, workdir, **flags):

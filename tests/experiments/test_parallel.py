@@ -16,7 +16,7 @@ from tests import samples
 from tests.experiments import commands
 
 # The first checkpoint then holds exactly one update of the RBM.
-FLAGS = samples.TINY | {"pretrain_batch_size": 150, "pretrain_epochs": 2, "precision": "float32", "epochs": 6}
+FLAGS = samples.tiny() | {"pretrain_batch_size": 150, "pretrain_epochs": 2, "precision": "float32", "epochs": 6}
 
 
 def on_devices(count):

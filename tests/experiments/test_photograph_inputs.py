@@ -234,15 +234,24 @@ def test_fit_localiser_warns_of_backgrounds_that_it_cannot_use(caplog):
         (localize, {"features": "dinov2", "epochs": 1, "seed": 1}, {"side": 64, "box_tail": 0.1, "object_share": 0.2}),
         (localize, {"preset": "dinov2", "start": "selection", "pretrain_epochs": 2}, {"collages": False}),
         (localize, {"preset": "paper", "side": 64}, {"centre": 0.4, "continued_share": 0.1, "backbone": "x"}),
-        (localize, {"preset": "few-classes", "object_share": 0.2, "box_tail": 0.1}, {"moved_images": 3}),
+        (localize, {"preset": "few-classes", "object_share": 0.2, "box_tail": 0.1}, {}),
         (recognize, {"encoder": "dinov2", "seed": 2, "splits": 2}, {"words": 5, "epochs": 2}),
         (recognize, {"words": 5}, {"filter_size": 3, "backbone": "x"}),
         (recognize, {"encoder": "crbm", "filter_size": 3}, {}),
     ],
 )
-def test_a_flag_without_effect_gets_a_warning(command, used, unused, caplog):
-    command.configure(**used, **unused)
-    assert {name for name in used | unused if f"--{name}" in caplog.text} == unused.keys()
+def test_a_flag_without_effect_is_refused(command, used, unused):
+    assert samples.used(command.configure, used | unused) == used
+
+
+@pytest.mark.parametrize("flags", [{}, {"gate": "convolutional"}, {"epochs": 2}, {"rounds": 1}])
+def test_no_training_flag_changes_the_localiser_of_one_class(flags):
+    rings = str(STORED / "inputs/photographs/rings")
+    assert localize.configure(images=rings, **flags).preset == "paper"
+    with pytest.raises(ValueError, match=r"does not use --centre.*--preset=few-classes, many-classes"):
+        localize.configure(images=rings, centre=0.4, **flags)
+    with pytest.raises(ValueError, match=r"does not use --filters.*--preset=few-classes.*dinov2"):
+        localize.configure(images=rings, features="dinov2", filters=(4, 4))
 
 
 @pytest.mark.parametrize(

@@ -21,12 +21,17 @@ from tests.experiments import commands
 
 def run_localize(photographs, workdir, **flags):
     paths = {"images": str(photographs / "images"), "annotations": str(photographs / "Annotations")}
-    return localize.run(localize.configure(**paths | samples.TINY_LOCALISER | flags), workdir)
+    return localize.run(
+        localize.configure(**samples.used(localize.configure, samples.TINY_LOCALISER, **paths | flags)), workdir
+    )
 
 
 def run_recognize(photographs, workdir, **flags):
     return recognize.run(
-        recognize.configure(images=str(photographs / "images"), **samples.TINY_ENCODER | flags), workdir
+        recognize.configure(
+            images=str(photographs / "images"), **samples.used(recognize.configure, samples.TINY_ENCODER, **flags)
+        ),
+        workdir,
     )
 
 

@@ -15,7 +15,11 @@ def tiny():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(study, "_FEW_LABELS", 30)
         patch.setattr(digits, "_draw", lambda *_: None)
-        patch.setattr(digits, "configure", lambda original=digits.configure, **given: original(**TINY | given))
+        patch.setattr(
+            digits,
+            "configure",
+            lambda original=digits.configure, **given: original(**samples.used(original, TINY, **given)),
+        )
         yield
 
 

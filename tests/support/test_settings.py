@@ -120,10 +120,10 @@ def test_what_the_chosen_parts_do_not_read_is_unused(keywords, unused):
     assert Settings(**keywords).unused() == unused
 
 
-def test_only_given_settings_without_effect_get_a_warning(caplog):
-    Settings(model="exact").warn_of_unused(["hidden"])
-    Settings(model="exact").warn_of_unused(["hidden", "sweeps"])
-    assert caplog.messages == ["With its other settings, this model (model=exact) does not use --sweeps."]
+def test_only_given_settings_without_effect_are_refused():
+    Settings(model="exact").refuse_unused({"hidden": 1})
+    with pytest.raises(ValueError, match=r"^The model \(--model=exact\) does not use --sweeps. .*: --model=\w+\.$"):
+        Settings(model="exact").refuse_unused({"sweeps": 1})
 
 
 def test_a_part_that_lacks_its_decorator_is_named(monkeypatch):
