@@ -113,7 +113,8 @@ def _dates(name: str, cells: pd.Series, formats: list[str]) -> Column:
     if len(distinct := np.unique(days[np.isfinite(days)])) < 2:
         return Column(name, reason=CONSTANT)
     decimals = _DECIMALS_OF_A_SECOND if (distinct % 1).any() else 0
-    return Column(name, decimals=decimals, is_protected=True, date_format=formats[0])
+    first_year = notation.first_year(cells, formats[0]) if "%y" in formats[0] else notation.FIRST_YEAR
+    return Column(name, decimals=decimals, is_protected=True, date_format=formats[0], first_year=first_year)
 
 
 def _categorical(name: str, cells: pd.Series, may_identify: bool = True) -> Column:

@@ -20,7 +20,7 @@ class Column:
 
     Attributes:
         name: Its header.
-        levels: The categories that occurred more than once.
+        levels: The categories that occurred more than once. A stored model may have a `values.digest` in their place.
         decimals: The precision in which numbers are written, and None for text.
         ladder: The numbers that occurred more than once, if the column has only a few.
         reason: Why it is not modelled.
@@ -30,7 +30,8 @@ class Column:
         bulk: The sizes that its numbers have without a wide gap, rounded outwards. They start at 0 if signs differ.
         date_format: For dates and times, how they are written. They are read as days.
         shares: The share of the cells that each level has.
-        in_mixture: False for levels that are too many for the mixture, or only one. Their keys predict them.
+        in_mixture: False for a key's levels, too many, or only one. Their keys predict them.
+        first_year: The first of the hundred years for which a year of two digits may stand.
     """
 
     name: str
@@ -45,13 +46,14 @@ class Column:
     date_format: str = ""
     shares: tuple[float, ...] = ()
     in_mixture: bool = True
+    first_year: int = notation.FIRST_YEAR
 
     def read(self, cells: pd.Series) -> np.ndarray:
         """The cells' numbers or the places of their levels. NaN is missing, -inf a placeholder, and inf is new."""
         if self.decimals is None:
             return values.places(cells, self.levels)
         if self.date_format:
-            return notation.days(cells, self.date_format)
+            return notation.days(cells, self.date_format, self.first_year)
         numbers = notation.amounts(cells, self.affixes)
         read = np.where(np.isnan(numbers), np.nan, values.places(cells, self.levels)) if self.levels else numbers
         return np.where(np.isin(numbers, self.placeholders), -np.inf, np.where(read == -np.inf, np.inf, read))
@@ -125,7 +127,7 @@ class Schema:
     @property
     def numeric(self) -> list[int]:
         """The places of the columns of numbers."""
-        return [at for at, column in enumerate(self.columns) if not column.reason and not column.levels]
+        return [at for at in self.modelled if self.columns[at].in_mixture and not self.columns[at].levels]
 
     @property
     def categorical(self) -> list[int]:
@@ -163,12 +165,15 @@ class Schema:
     def cells(self, read: np.ndarray) -> Cells:
         return Cells(read[:, self.numeric], read[:, self.categorical])
 
-    def read_all(self, table: pd.DataFrame, places: Collection[int] | None = None) -> np.ndarray:
-        """The `Column.read` values of the modelled columns, or of those at some `places`. Others are 0."""
+    def check_width(self, table: pd.DataFrame) -> None:
         if table.shape[1] != len(self.columns):
             raise ValueError(
                 f"The table has {table.shape[1]} columns, and the model was fitted to {len(self.columns)}."
             )
+
+    def read_all(self, table: pd.DataFrame, places: Collection[int] | None = None) -> np.ndarray:
+        """The `Column.read` values of the modelled columns, or of those at some `places`. Others are 0."""
+        self.check_width(table)
         read = np.zeros(table.shape, order="F")
         for at in self.modelled:
             if places is None or at in places:

@@ -18,10 +18,12 @@ _DATE = re.compile(
     r"(?i)\d{1,4}([-/.])(\d{1,2}|[a-z]{3})\1\d{2,4}($|[ T])|\d{1,2}:\d{2}|(\d{1,2} )?[a-z]{3,9},? (\d{1,2},? )?\d{4}$"
 )
 # pandas guesses neither a time of day alone, nor a year of two digits.
-_UNGUESSED = (
-    *(ISO, "%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p", "%d-%b-%y", "%b %Y", "%B %Y"),
+_SHORT_DATES = (
+    *("%d-%b-%y", "%y-%m-%d"),
     *(mark.join(order) for mark in "/.-" for order in (("%d", "%m", "%y"), ("%m", "%d", "%y"))),
 )
+_UNGUESSED = (ISO, "%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p", "%b %Y", "%B %Y", *_SHORT_DATES)
+FIRST_YEAR = 1969  # Of the hundred for which pandas takes a year of two digits.
 _EPOCH = pd.Timestamp(0, tz="UTC")
 
 
@@ -71,20 +73,32 @@ def date_formats(cells: pd.Series, share: float) -> list[str]:
     """The formats that read the most cells, if that is such a share of them. Several mean that they are ambiguous."""
     sample = _spaced(values.texts(cells).drop_duplicates())
     sample = sample.iloc[:: len(sample) // _SAMPLE + 1]
-    with warnings.catch_warnings(action="ignore"):  # That a date contradicts `dayfirst`.
-        some = sample.iloc[:: len(sample) // _GUESSES + 1]
-        guessed = {guess_datetime_format(text, first and not text[:4].isdigit()) for text in some for first in (0, 1)}
-    read = {form: days(sample, form) for form in (*_UNGUESSED, *sorted(filter(None, guessed)))}
+    guessed = {form for text in sample.iloc[:: len(sample) // _GUESSES + 1] for form in _guesses(text)}
+    read = {form: days(sample, form) for form in (*_UNGUESSED, *sorted(guessed))}
     most = max(np.isfinite(own).mean() for own in read.values())
     best = {own.tobytes(): form for form, own in reversed(read.items()) if np.isfinite(own).mean() == most}
     return list(best.values()) if most >= share else []
 
 
-def days(cells: pd.Series, date_format: str) -> np.ndarray:
+def first_year(cells: pd.Series, date_format: str) -> int:
+    """Where the hundred years begin that two digits stand for: amid the longest run of years that no cell has."""
+    moments = pd.to_datetime(
+        _spaced(values.texts(cells).drop_duplicates()), format=date_format, errors="coerce", utc=True
+    )
+    years = np.unique(moments.dropna().dt.year % 100)
+    gaps = np.diff(years, append=years[0] + 100)
+    return 1901 + int(years[gaps.argmax()] + gaps.max() // 2) % 100
+
+
+def days(cells: pd.Series, date_format: str, first_year: int = FIRST_YEAR) -> np.ndarray:
     """Days since 1970. NaN is missing, and infinity is text that is no date."""
     codes, distinct = pd.factorize(cells if cells.dtype.kind == "M" else values.texts(cells))
     texts = _spaced(values.texts(pd.Series(distinct)))
     moments = pd.to_datetime(texts, format=ISO if cells.dtype.kind == "M" else date_format, errors="coerce", utc=True)
+    if "%y" in date_format and cells.dtype.kind != "M":
+        century = pd.DateOffset(years=100)
+        moments = moments.mask(moments.dt.year >= first_year + 100, moments - century)
+        moments = moments.mask(moments.dt.year < first_year, moments + century)
     found = (moments.dt.as_unit("s") - _EPOCH.as_unit("s")).dt.total_seconds().to_numpy(float, na_value=np.inf) / 86400
     return np.append(np.where(texts.str.lower().isin(values.BLANKS), np.nan, found), np.nan)[codes]
 
@@ -92,6 +106,17 @@ def days(cells: pd.Series, date_format: str) -> np.ndarray:
 def date_text(day: float, date_format: str) -> str:
     moment = pd.Timestamp(round(day * 86400), unit="s")
     return str(moment).removesuffix(" 00:00:00") if date_format == ISO else moment.strftime(date_format)
+
+
+def _guesses(text: str) -> set[str]:
+    """The formats that a text may have. pandas fails on most times with AM or PM, so it also gets the date alone."""
+    with warnings.catch_warnings(action="ignore"):  # That a date contradicts `dayfirst`.
+        found = {guess_datetime_format(text, first and not text[:4].isdigit()) for first in (False, True)}
+    if timed := re.fullmatch(r"(.+?)(,? )\d{1,2}:\d{2}(:\d{2})?( [AP]M)?", text):
+        day, mark, seconds, half = timed.groups()
+        clock = ("%I" if half else "%H") + ":%M" + ":%S" * bool(seconds) + " %p" * bool(half)
+        found |= {form + mark + clock for form in _guesses(day) or _SHORT_DATES}
+    return set(filter(None, found))
 
 
 def _parts(cells: pd.Series) -> pd.DataFrame:
@@ -105,4 +130,5 @@ def _plain(affixes: pd.Series) -> pd.Series:
 
 def _spaced(texts: pd.Series) -> pd.Series:
     """7:10 a.m. and 7:10am as 7:10 AM."""
-    return texts.str.strip().str.replace(r"(?i)(\d) ?([ap])\.?m\.?$", r"\1 \2m", regex=True)
+    morning = texts.str.strip().str.replace(r"(?i)(\d)\W?a\.?m\b\.?", r"\1 AM", regex=True)
+    return morning.str.replace(r"(?i)(\d)\W?p\.?m\b\.?", r"\1 PM", regex=True)

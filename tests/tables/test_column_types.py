@@ -102,6 +102,29 @@ def test_dates_are_read_as_days(form):
     assert_array_equal(column(cells).read(cells), 18262 + 5 * np.arange(40))
 
 
+@pytest.mark.parametrize("form", ["%d/%m/%y", "%m.%d.%y", "%d-%b-%y"])
+@pytest.mark.parametrize(("first", "last"), [(1964, 2002), (1925, 2015), (1970, 1990), (2050, 2075)])
+def test_years_of_two_digits_keep_their_distances_also_in_later_rows(form, first, last):
+    dates = pd.date_range(f"{first}-06-16", f"{last}-06-16", freq="97D")
+    cells = pd.Series(dates.strftime(form))
+    assert_array_equal(np.diff(column(cells[9:-9]).read(cells)), 97)
+
+
+def test_a_year_of_two_digits_that_may_stand_first_or_last_passes_through():
+    assert column(pd.Series(pd.date_range("2024-01-13", periods=40, freq="5D").strftime("%y-%m-%d"))).reason
+
+
+@pytest.mark.parametrize("form", ["%m/%d/%Y %I:%M %p", "%d/%m/%Y %I:%M:%S %p", "%Y-%m-%d %I:%M%p", "%m/%d/%y %I:%M %p"])
+@pytest.mark.parametrize(
+    ("marks", "hours"), [(("AM", "PM"), (0, 7, 12, 19)), (("am", "pm"), (0,)), (("a.m.", "p.m."), (15,))]
+)
+def test_dates_with_am_and_pm_are_read(form, marks, hours):
+    days = 19_217 + np.arange(24) + np.resize(hours, 24) / 24
+    cells = pd.Series(pd.to_datetime(days, unit="D").round("min").strftime(form))
+    cells = cells.str.replace("AM", marks[0]).str.replace("PM", marks[1])
+    assert column(cells).read(cells) == pytest.approx(days, abs=1e-6)
+
+
 def test_times_of_day_keep_their_distances():
     cells = pd.Series(["7:30 a.m.", "1:30 PM", "7:30pm"])
     assert_array_equal(np.diff(column(cells).read(cells)), [0.25, 0.25])
