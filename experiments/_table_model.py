@@ -62,11 +62,12 @@ class TableModel:
         if further := [name for name in present if name not in names]:
             warn(f"Passed through, as the model does not know them: {some(further)}.")
         aligned = table.values.reindex(columns=names)
-        found = self.cleaner.under(policy).judge(aligned)
-        for note in self.cleaner.notes(aligned, found):
+        cleaner = self.cleaner.under(policy).for_table(aligned)
+        found = cleaner.judge(aligned)
+        for note in cleaner.notes(aligned, found):
             warn(note)
         places = np.where(np.isin(present, table.passed), -1, pd.Index(names).get_indexer(present))
-        own = [columns[at] if at >= 0 else Column("", reason="unknown") for at in places]
+        own = [cleaner.schema.columns[at] if at >= 0 else Column("", reason="unknown") for at in places]
         verdict = Verdict(
             *(
                 np.where(places < 0, passed, part[:, places])

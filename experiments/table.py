@@ -57,7 +57,7 @@ class Config:
     """The table, and how it is modelled."""
 
     key_flags: ClassVar = (
-        *("input", "repair", "fill", "threshold", "label", "ignore", "kinds", "price", "seed"),
+        *("input", "repair", "fill", "threshold", "label", "ignore", "kinds", "keep_records", "price", "seed"),
         *configs.flatten(Dialect),
     )
     input: str = setting("", "A CSV file with a header, which may be compressed, or an .xlsx or Parquet file.")

@@ -14,16 +14,18 @@ from pgbm_jax.data.table_reading import read_table
 from pgbm_jax.tables import CleanerSettings, fit_cleaner
 from pgbm_jax.tables.cleaner import Policy
 
+_POLICIES = {"pgbm": Policy(), "with --fill": Policy(fill=True), "and --repair=all": Policy(repair="all", fill=True)}
+
 
 def real_errors(twins: Twins, seed: int, ddc_python: str) -> Scores:
-    """What pgbm-table writes at its defaults, and with --fill."""
+    """What pgbm-table writes at its defaults, with --fill, and with --repair=all too."""
     table = read_table(twins.dirty)
     model = TableModel(fit_cleaner(CleanerSettings(seed=seed), table.values), None, "", table.decimal, MISSING)
     dirty, clean = _cells(twins.dirty), _cells(twins.clean)
     scores = {"no repair": {"wrong": float((dirty != clean).sum())}}
-    for name, fill in (("pgbm", False), ("with --fill", True)):
+    for name, policy in _POLICIES.items():
         with tempfile.TemporaryDirectory() as folder:
-            model.write(table, Policy(fill=fill), Path(folder))
+            model.write(table, policy, Path(folder))
             cleaned = _cells(Path(folder, "cleaned.csv"))
         changed, right = (cleaned != dirty).sum(), ((cleaned != dirty) & (cleaned == clean)).sum()
         f1 = 2 * right / max(changed + (dirty != clean).sum(), 1)

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from pgbm_jax.estimators._tables import checked_table
 from pgbm_jax.migration import Stamped
-from pgbm_jax.tables import CleanerSettings, Verdict, fit_cleaner
+from pgbm_jax.tables import Cleaner, CleanerSettings, Verdict, fit_cleaner
 from pgbm_jax.tables.cleaner import Policy
 
 
@@ -28,6 +28,8 @@ class PGBMCleaner(Stamped, OneToOneFeatureMixin, TransformerMixin, BaseEstimator
         threshold: A cell is doubted if it is less likely to be sound than this.
         ignore: Columns to pass through, by name or, in an array, by number.
         kinds: What some columns are: "number", "category", "date", or a date's format such as "%d/%m/%Y".
+        keep_records: Whether it stores the values of keys and all categories, such as names and addresses, to correct
+            later tables by. Otherwise each table's own records correct each other.
         components: Of the mixture that explains whole rows. By default they follow the table's size.
         members: Mixtures in the ensemble. By default they follow the table's size.
         rounds: Rounds of stochastic EM.
@@ -53,6 +55,7 @@ class PGBMCleaner(Stamped, OneToOneFeatureMixin, TransformerMixin, BaseEstimator
         threshold: float = CleanerSettings.threshold,
         ignore: Collection[Any] = (),
         kinds: Mapping[Any, str] | None = None,
+        keep_records: bool = False,
         components: int | None = None,
         members: int | None = None,
         rounds: int = CleanerSettings.rounds,
@@ -64,6 +67,7 @@ class PGBMCleaner(Stamped, OneToOneFeatureMixin, TransformerMixin, BaseEstimator
         self.threshold = threshold
         self.ignore = ignore
         self.kinds = kinds
+        self.keep_records = keep_records
         self.components = components
         self.members = members
         self.rounds = rounds
@@ -81,6 +85,7 @@ class PGBMCleaner(Stamped, OneToOneFeatureMixin, TransformerMixin, BaseEstimator
             fill=self._policy().fill,
             threshold=self.threshold,
             open_gate=self.open_gate,
+            keep_records=self.keep_records,
         )
         table = checked_table(self, X, reset=True, accept_sparse=False)
         self.model_ = fit_cleaner(settings, table, self.ignore, self.kinds)
@@ -90,12 +95,12 @@ class PGBMCleaner(Stamped, OneToOneFeatureMixin, TransformerMixin, BaseEstimator
 
     def switches(self, X: Any) -> np.ndarray:
         """In the shape of X, the probability that each cell is sound: 0 if it is missing, and 1 if it is passed."""
-        return self._judged(X)[1].sound
+        return self._judged(X)[2].sound
 
     def transform(self, X: Any) -> Any:
         """A copy of X, of its own kind and types, in which only the repaired and the filled cells differ."""
-        table, verdict = self._judged(X)
-        repaired = self.model_.repaired(table, verdict)
+        model, table, verdict = self._judged(X)
+        repaired = model.repaired(table, verdict)
         if isinstance(X, pd.DataFrame):
             return repaired
         array = np.asarray(X)
@@ -105,8 +110,8 @@ class PGBMCleaner(Stamped, OneToOneFeatureMixin, TransformerMixin, BaseEstimator
 
     def doubts(self, X: Any, most: int = 100) -> pd.DataFrame:
         """The most doubtful cells, worst first: "row", "column", "seen", "expected", "sound" and "reason"."""
-        table, verdict = self._judged(X)
-        return self.model_.doubts(table, verdict, most)
+        model, table, verdict = self._judged(X)
+        return model.doubts(table, verdict, most)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -120,10 +125,11 @@ class PGBMCleaner(Stamped, OneToOneFeatureMixin, TransformerMixin, BaseEstimator
             raise ValueError(f'fill must be True, False or "applicable", and not {self.fill!r}.')
         return Policy(repair=self.repair, fill=bool(self.fill))
 
-    def _judged(self, X: Any) -> tuple[pd.DataFrame, Verdict]:
+    def _judged(self, X: Any) -> tuple[Cleaner, pd.DataFrame, Verdict]:
         check_is_fitted(self)
         table = checked_table(self, X, reset=False, accept_sparse=False)
-        verdict = self.model_.under(self._policy()).judge(table, leave_inapplicable=self.fill == "applicable")
-        for note in self.model_.notes(table, verdict):
+        model = self.model_.under(self._policy()).for_table(table)
+        verdict = model.judge(table, leave_inapplicable=self.fill == "applicable")
+        for note in model.notes(table, verdict):
             warnings.warn(note, stacklevel=3)
-        return table, verdict
+        return model, table, verdict

@@ -12,12 +12,13 @@ from pgbm_jax.energy.terms import Params
 from pgbm_jax.support import configs
 from pgbm_jax.support.configs import setting
 from pgbm_jax.support.progress import Progress, some
-from pgbm_jax.tables import diagnosis, findings
+from pgbm_jax.tables import diagnosis, findings, values, vocabularies, witnesses
 from pgbm_jax.tables.applicability import Condition, are_inapplicable
 from pgbm_jax.tables.columns import Cells, Schema
+from pgbm_jax.tables.dependencies import Link
 from pgbm_jax.tables.diagnosis import REASONS
 from pgbm_jax.tables.findings import Findings
-from pgbm_jax.tables.keys import Dependency, Votes, votes_on
+from pgbm_jax.tables.keys import Dependency, Votes, fit_dependencies, votes_on
 from pgbm_jax.tables.mixture import Fitted, Mixture
 from pgbm_jax.tables.repairs import Beliefs, Residuals
 from pgbm_jax.tables.scores import Scores
@@ -50,6 +51,9 @@ class CleanerSettings(Policy):
     rounds: int = setting(8, "Rounds of stochastic EM.", least=1)
     threshold: float = setting(0.5, "A cell is doubted if it is less likely to be sound than this.", most=1)
     open_gate: bool = setting(False, "A control: switch no cell off.")
+    keep_records: bool = setting(
+        False, "Store the values of keys and all categories, such as names and addresses, to correct later tables by."
+    )
 
 
 class Verdict(NamedTuple):
@@ -79,7 +83,8 @@ class Cleaner:
     """What `fit_cleaner` returns.
 
     `params` has the mixture's "scores", "error_rates", "residuals" and stacked "members". It also has each column's
-    "rates" of errors, the "habits" of misspelling, the "dependencies" on keys, and the "conditions" for true gaps.
+    "rates" of errors, the "habits" of misspelling, the "links" from keys to columns, and the "conditions" for true
+    gaps. Its "dependencies", which are what each key's records agree on, are empty without `keep_records`.
     """
 
     settings: CleanerSettings
@@ -96,56 +101,49 @@ class Cleaner:
         configs.check(policy)
         return dataclasses.replace(self, settings=configs.updated(self.settings, configs.flatten(policy)))
 
+    def for_table(self, table: pd.DataFrame) -> "Cleaner":
+        """This model with the keys' values and the categories of a table, unless it has kept its own.
+
+        The places of levels in a `Verdict` on that table are those of its `schema`.
+        """
+        limits.check_table(*table.shape)
+        self.schema.check_width(table)
+        if self.settings.keep_records:
+            return self
+        links = [Link(*one) for one in self.params["links"]]
+        schema = vocabularies.completed(vocabularies.Vocabularies(self.schema, links, self.params["habits"]), table)
+        params = {**self.params, "dependencies": list(map(vars, fit_dependencies(links, schema, table)))}
+        return Cleaner(dataclasses.replace(self.settings, keep_records=True), schema, params)
+
     def judge(self, table: pd.DataFrame, *, leave_inapplicable: bool = True) -> Verdict:
         """The verdict on a table with the same columns.
 
         Without `leave_inapplicable`, filling also guesses at the gaps to which no value applies.
         """
-        limits.check_table(*table.shape)
-        read, found = self.schema.read_all(table), Findings.blank(table.shape)
-        holding = [one for one in self._dependencies if not one.has_moved(read)]
-        votes = {at: votes_on(at, holding, read) for at in {one.column for one in holding}}
-        progress = Progress("cells", len(table), "row")
-        for first in range(0, len(table) if self.schema.modelled else 0, _ROWS_AT_ONCE):
-            rows = slice(first, first + _ROWS_AT_ONCE)
-            own_votes = {at: own.of(rows) for at, own in votes.items()}
-            for whole, part in zip(found, self._found(table.iloc[rows], read[rows], own_votes), strict=True):
-                whole[rows] = part
-            progress.advance(count=len(read[rows]))
-        found.is_sure[:, self._moved(self.schema.cells(read), found.sound)] = False
-        inapplicable = are_inapplicable([Condition(*one) for one in self.params["conditions"]], read) & ~found.is_sure
-        for at, own in votes.items():  # What other records of the same thing have does apply.
-            inapplicable[:, at] &= np.isnan(own.value)
-        found.reason[inapplicable] = REASONS.index("not applicable")
-
-        may_change = {"sure": found.is_sure, "all": True, "none": False}[self.settings.repair] & ~found.is_kept
-        is_repaired = (found.sound < self.settings.threshold) & (found.expected != read) & may_change
-        is_filled = self.settings.fill & ~found.is_kept & ~(inapplicable & leave_inapplicable)
-        is_repaired = np.where(np.isnan(read), is_filled | (is_repaired & found.is_sure), is_repaired)
-        found.sound[inapplicable & leave_inapplicable] = 1
-        return Verdict(found.sound, found.expected, is_repaired & ~np.isnan(found.expected), found.reason)
+        return self.for_table(table)._judged(table, leave_inapplicable)
 
     def notes(self, table: pd.DataFrame, verdict: Verdict) -> list[str]:
         """What the user should know of a table that differs from the training table."""
-        read = self.schema.read_all(table)
-        places = self._moved(self.schema.cells(read), verdict.sound)
-        places += [one.column for one in self._dependencies if one.has_moved(read)]
+        own = self.for_table(table)
+        read = own.schema.read_all(table)
+        places = own._moved(own.schema.cells(read), verdict.sound)
+        places += [one.column for one in own._dependencies if one.has_moved(read)]
         moved = [self.schema.columns[at].name for at in sorted(set(places))]
         return [f"These columns have moved since training, so their doubts may be true: {some(moved)}."] * bool(moved)
 
     def repaired(self, table: pd.DataFrame, verdict: Verdict) -> pd.DataFrame:
         """A copy in which only the cells of `verdict.is_repaired` differ. Columns keep their types."""
-        repaired = table.copy()
+        repaired, columns = table.copy(), self.for_table(table).schema.columns
         for at in np.flatnonzero(verdict.is_repaired.any(0)):
             rows = verdict.is_repaired[:, at]
-            repaired.isetitem(at, self.schema.columns[at].written(table.iloc[:, at], rows, verdict.expected[rows, at]))
+            repaired.isetitem(at, columns[at].written(table.iloc[:, at], rows, verdict.expected[rows, at]))
         return repaired
 
     def doubts(self, table: pd.DataFrame, verdict: Verdict, most: int) -> pd.DataFrame:
         """The most doubtful of the cells that are not missing, worst first."""
-        lines = []
+        lines, columns = [], self.for_table(table).schema.columns
         for row, at in verdict.most_doubtful(table.notna().to_numpy(), most):
-            (expected,) = self.schema.columns[at].meant(verdict.expected[row, at : at + 1])
+            (expected,) = columns[at].meant(verdict.expected[row, at : at + 1])
             cell = table.index[row], table.columns[at], table.iat[row, at]
             lines.append((*cell, expected, verdict.sound[row, at], REASONS[verdict.reason[row, at]]))
         return pd.DataFrame(lines, columns=["row", "column", "seen", "expected", "sound", "reason"])
@@ -160,7 +158,8 @@ class Cleaner:
     def restored(cls, members: Params, stored: dict[str, Any]) -> "Cleaner":
         """The cleaner that was `stored`."""
         params = {"members": jax.tree.map(np.asarray, members)}
-        params |= {name: stored[name] for name in ("error_rates", "rates", "habits", "dependencies", "conditions")}
+        for name in ("error_rates", "rates", "habits", "links", "dependencies", "conditions"):
+            params[name] = stored[name]
         for name in ("scores", "residuals"):
             params[name] = {key: np.array(part, float) for key, part in stored[name].items()}
         return cls(configs.updated(CleanerSettings(), stored["settings"]), Schema.restored(stored["columns"]), params)
@@ -168,6 +167,35 @@ class Cleaner:
     @property
     def _dependencies(self) -> list[Dependency]:
         return [Dependency.restored(one) for one in self.params["dependencies"]]
+
+    def _judged(self, table: pd.DataFrame, leave_inapplicable: bool) -> Verdict:
+        read, found = self.schema.read_all(table), Findings.blank(table.shape)
+        holding = [one for one in self._dependencies if not one.has_moved(read)]
+        votes = {at: votes_on(at, holding, read) for at in {one.column for one in holding}}
+        progress = Progress("cells", len(table), "row")
+        for first in range(0, len(table) if self.schema.modelled else 0, _ROWS_AT_ONCE):
+            rows = slice(first, first + _ROWS_AT_ONCE)
+            own_votes = {at: own.of(rows) for at, own in votes.items()}
+            for whole, part in zip(found, self._found(table.iloc[rows], read[rows], own_votes), strict=True):
+                whole[rows] = part
+            progress.advance(count=len(read[rows]))
+        found.is_sure[:, self._moved(self.schema.cells(read), found.sound)] = False
+        cells = table, read, found.expected, found.reason, found.sound >= 0.5
+        found.is_sure[witnesses.Objections(self.schema, self.params["habits"], *cells).against(found.is_sure)] = False
+        for at, column in enumerate(self.schema.columns):
+            unspelt = [place for place, level in enumerate(column.levels) if values.is_digest(level)]
+            found.expected[np.isin(found.expected[:, at], unspelt), at] = np.nan
+        inapplicable = are_inapplicable([Condition(*one) for one in self.params["conditions"]], read) & ~found.is_sure
+        for at, own in votes.items():  # What other records of the same thing have does apply.
+            inapplicable[:, at] &= np.isnan(own.value)
+        found.reason[inapplicable] = REASONS.index("not applicable")
+
+        may_change = {"sure": found.is_sure, "all": True, "none": False}[self.settings.repair] & ~found.is_kept
+        is_repaired = (found.sound < self.settings.threshold) & (found.expected != read) & may_change
+        is_filled = self.settings.fill & ~found.is_kept & ~(inapplicable & leave_inapplicable)
+        is_repaired = np.where(np.isnan(read), is_filled | (is_repaired & found.is_sure), is_repaired)
+        found.sound[inapplicable & leave_inapplicable] = 1
+        return Verdict(found.sound, found.expected, is_repaired & ~np.isnan(found.expected), found.reason)
 
     def _moved(self, cells: Cells, sound: np.ndarray) -> list[int]:
         """The places of the columns of numbers that no longer look as they did in training."""
@@ -187,9 +215,11 @@ class Cleaner:
         schema, scores, beliefs = self.schema, Scores(**self.params["scores"]), self._beliefs(self.schema.cells(read))
         found = Findings.blank(read.shape)
         found.sound[:, schema.numeric + schema.categorical] = (1 - beliefs.wrong).clip(0, 1)
-        found.is_sure[:, schema.numeric] = Residuals(**self.params["residuals"]).are_sure(beliefs, scores)
+        residuals, is_determined = Residuals(**self.params["residuals"]), np.zeros(read.shape, bool)
+        found.is_sure[:, schema.numeric] = residuals.are_sure(beliefs, scores)
+        is_determined[:, schema.numeric] = residuals.are_determined(beliefs, scores)
         cavities = diagnosis.cavities(schema, table, read, votes, beliefs, scores, self.params["habits"])
-        return findings.completed(found, read, cavities, self.params["rates"])
+        return findings.completed(found, read, cavities, self.params["rates"], is_determined)
 
     def _beliefs(self, cells: Cells) -> Beliefs:
         """The ensemble's mean beliefs."""

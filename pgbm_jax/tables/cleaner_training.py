@@ -13,13 +13,13 @@ from threadpoolctl import threadpool_limits
 from pgbm_jax import limits
 from pgbm_jax.support import configs
 from pgbm_jax.support.progress import Progress
-from pgbm_jax.tables import diagnosis
+from pgbm_jax.tables import diagnosis, records
 from pgbm_jax.tables.applicability import find_conditions
 from pgbm_jax.tables.cleaner import Cleaner, CleanerSettings
 from pgbm_jax.tables.columns import Cells, Schema
-from pgbm_jax.tables.keys import votes_on
+from pgbm_jax.tables.keys import fit_dependencies, votes_on
 from pgbm_jax.tables.mixture import Mixture, Noise
-from pgbm_jax.tables.repairs import Beliefs, Residuals
+from pgbm_jax.tables.repairs import Beliefs, Residuals, are_keyed
 from pgbm_jax.tables.scores import Scores, tie_variances
 from pgbm_jax.tables.shrinkage import missing_covariance
 from pgbm_jax.tables.switches import ErrorRates, Seen, alternatives_to, as_seen, doubts_on, gathered, jumps_for, moments
@@ -57,7 +57,8 @@ def fit_cleaner(
     """
     configs.check(settings)
     limits.check_table(*table.shape)
-    schema, dependencies, habits = fit_vocabularies(table, ignore, kinds)
+    schema, links, habits = fit_vocabularies(table, ignore, kinds, settings.keep_records)
+    dependencies = fit_dependencies(links, schema, table)
     rng = np.random.default_rng(settings.seed)
     sample = table.iloc[np.sort(rng.permutation(len(table))[:_MOST_ROWS_FITTED])]
     read = schema.read_all(sample)
@@ -65,13 +66,17 @@ def fit_cleaner(
     votes = {at: votes_on(at, dependencies, read) for at in {one.column for one in dependencies}}
     cavities = diagnosis.cavities(schema, sample, read, votes, beliefs, Scores(**params["scores"]), habits)
     rates = {at: diagnosis.fit_rates(own, beside) for at, own, beside in cavities}
+    categories = read[:, [at for at in schema.modelled if schema.columns[at].levels]]
+    is_keyed = are_keyed(beliefs, categories) | np.isin(schema.numeric, [link.column for link in links])
     params |= {
+        "residuals": Residuals.fit(beliefs, is_keyed)._asdict(),
         "rates": [rates.get(at, {}) for at in range(len(schema.columns))],
         "habits": habits,
-        "dependencies": list(map(vars, dependencies)),
+        "links": list(map(list, links)),
+        "dependencies": list(map(vars, dependencies)) if settings.keep_records else [],
         "conditions": list(map(list, find_conditions(schema, read))),
     }
-    return Cleaner(settings, schema, params)
+    return Cleaner(settings, schema if settings.keep_records else records.for_cleaner(schema, links), params)
 
 
 def _fit_mixtures(
@@ -80,7 +85,7 @@ def _fit_mixtures(
     """The ensemble for a table of this `length`, and what the last round believed of its cells."""
     if not schema.entries:
         beliefs, scores = Beliefs.none(len(cells.numbers)), Scores.fit(cells.numbers)
-        return _as_params(scores, ErrorRates(0.0, 0.5), beliefs, {}), beliefs
+        return _as_params(scores, ErrorRates(0.0, 0.5), {}), beliefs
     mixture, members = _sized(settings, schema, length)
     progress = Progress("fitting", settings.rounds + members, "step")
     error_rates, sound, ties = ErrorRates(0.05, 0.5), np.ones(np.hstack(cells).shape), np.zeros(0)
@@ -107,12 +112,11 @@ def _fit_mixtures(
             fits.append(mixture.fit(rows, noise, mixture.first_shares(rng, rows), steps=15)._asdict())
             progress.advance()
     beliefs = Beliefs.of(mixture, seen, wrong, *moments(mixture, doubts))
-    return _as_params(scores, error_rates, beliefs, jax.tree.map(lambda *arrays: np.stack(arrays), *fits)), beliefs
+    return _as_params(scores, error_rates, jax.tree.map(lambda *arrays: np.stack(arrays), *fits)), beliefs
 
 
-def _as_params(scores: Scores, error_rates: ErrorRates, beliefs: Beliefs, members: dict[str, Any]) -> dict[str, Any]:
-    learned: dict[str, Any] = {"scores": scores, "error_rates": error_rates, "residuals": Residuals.fit(beliefs)}
-    return {name: part._asdict() for name, part in learned.items()} | {"members": members}
+def _as_params(scores: Scores, error_rates: ErrorRates, members: dict[str, Any]) -> dict[str, Any]:
+    return {"scores": scores._asdict(), "error_rates": error_rates._asdict(), "members": members}
 
 
 def _sized(settings: CleanerSettings, schema: Schema, rows: int) -> tuple[Mixture, int]:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from pgbm_jax.tables import records
 from pgbm_jax.tables.column_types import infer_schema
 from pgbm_jax.tables.columns import Schema
 
@@ -40,7 +41,7 @@ class Encoding:
             np.where(np.isnan(numbers), np.nanmedian(numbers, 0), numbers), [0.005, 0.995], 0, method="nearest"
         )
         tamed = np.where(ends[0] < ends[1], numbers.clip(*ends), numbers)
-        return cls(schema, np.nanmean(tamed, 0), np.nanstd(tamed, 0))
+        return cls(records.for_selector(schema), np.nanmean(tamed, 0), np.nanstd(tamed, 0))
 
     @property
     def column_of(self) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgbm_jax.tables import notation
+from pgbm_jax.tables import notation, witnesses
 from pgbm_jax.tables.cavities import Cavity
 from pgbm_jax.tables.diagnosis import NEW, REASONS, Diagnosis, Rates, diagnose
 from pgbm_jax.tables.repairs import are_alone
@@ -28,24 +28,34 @@ class Findings(NamedTuple):
 
 
 def completed(
-    found: Findings, read: np.ndarray, cavities: Iterable[tuple[int, Cavity, Cavity | None]], rates: Sequence[Rates]
+    found: Findings,
+    read: np.ndarray,
+    cavities: Iterable[tuple[int, Cavity, Cavity | None]],
+    rates: Sequence[Rates],
+    is_determined: np.ndarray,
 ) -> Findings:
-    """Starts from the mixture's `sound` and `is_sure`. A key overrules it, and so does a telling component."""
+    """Starts from the mixture's `sound` and `is_sure`. A key overrules it, and so does a telling component.
+
+    `is_determined` marks the cells whose number the rest of their row determines.
+    """
     doubts = np.where(np.isfinite(read), 1 - found.sound, read == np.inf)
     in_row, before = doubts.sum(1), None
     for at, own, beside in cavities:
         column, told = Findings(*(part[:, at] for part in found)), diagnose(own, beside, rates[at])
         _by_mixture(column, own, told)
-        _by_key(column, own, told)
+        _by_key(column, own)
         spans_two = ~np.isnan(told.beside)
+        others = in_row - doubts[:, at] - (spans_two * doubts[:, at + 1] if beside else 0)
         if not own.column.levels:
-            others = in_row - doubts[:, at] - (spans_two * doubts[:, at + 1] if beside else 0)
             told = _for_numbers(column, own, told, are_alone(others, read.shape[1]))
         # What is only likely replaces nothing certain, and moves no two cells.
-        _by_component(column, told, told.value, told.is_sure | ~(column.is_sure | spans_two))
+        counts = told.is_sure | ~(column.is_sure | spans_two)
+        is_witnessed = witnesses.are_witnessed(own, beside, told, others, is_determined[:, at : at + 2])
+        told = told._replace(is_sure=told.is_sure & is_witnessed)
+        _by_component(column, told, told.value, counts)
         if before:
-            _by_component(column, before, before.beside, before.is_sure)
-        before = told if beside else None
+            _by_component(column, *before)
+        before = (told, told.beside, counts) if beside else None
     return found
 
 
@@ -67,18 +77,15 @@ def _by_mixture(found: Findings, own: Cavity, told: Diagnosis) -> None:
         found.reason[found.reason == NEW] = REASONS.index("not a number")
 
 
-def _by_key(found: Findings, own: Cavity, told: Diagnosis) -> None:
+def _by_key(found: Findings, own: Cavity) -> None:
     votes, is_gap = own.votes, np.isnan(own.read)
     agrees, differs = votes.value == own.read, ~np.isnan(votes.value) & ~is_gap & (votes.value != own.read)
     found.sound[agrees], found.is_sure[agrees] = np.maximum(found.sound, votes.weight)[agrees], False
     found.sound[differs] = np.minimum(found.sound, 1 - votes.wrong)[differs]
     is_trusted = (votes.weight > _TRUSTED_VOTE) | (np.isnan(found.expected) & ~np.isnan(votes.value))
     found.expected[is_trusted] = votes.value[is_trusted]
-    # A wrong key cannot explain a near miss of its own value, so that needs no witness.
-    is_sure = differs & votes.is_clear & ((told.value == votes.value) | (votes.is_borne_out & ~found.is_kept))
-    is_sure |= differs & votes.is_clear & votes.has_sources
-    found.expected[is_sure], found.is_sure[is_sure], found.is_kept[is_sure] = votes.value[is_sure], True, False
-    found.reason[is_sure & (found.reason == NEW)] = REASONS.index("stray")
+    found.is_kept[votes.is_outvoted] = False
+    found.reason[votes.is_outvoted & (found.reason == NEW)] = REASONS.index("stray")
 
 
 def _for_numbers(found: Findings, own: Cavity, told: Diagnosis, is_alone: np.ndarray) -> Diagnosis:

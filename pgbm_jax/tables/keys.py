@@ -1,4 +1,7 @@
-"""What the repeated records of a key agree on, and whether a record that disagrees is wrong or a true exception."""
+"""What the repeated records of a key agree on, and how far a record that disagrees is doubted.
+
+A vote alone makes no repair sure: the record that disagrees may be the latest, or the one shop with another price.
+"""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -8,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from pgbm_jax.tables.columns import Schema
 from pgbm_jax.tables.dependencies import Link
 from pgbm_jax.tables.sources import weigh_reports
 
@@ -16,8 +20,8 @@ _LEAST_SUPPORT = 3
 _CLEAR_SHARE = 0.7  # Of a key's records.
 _SURE_ERRORS, _MOST_ERRORS = 0.9, 0.99
 _LEAST_HOLDS = 0.9  # Of the rows. More exceptions than that are a property of the things, and no mistakes.
-_TELLING_WITNESS = 0.2  # The share of rows whose value would bear a wrong key out by chance.
 _SURE_REPORT = 0.95
+_AGREED = 0.95  # Of a key's records, with one more than agree.
 _MORE_EXCEPTIONS = 0.1  # New rows may have this share of them, on top of about twice that in training.
 _SIGNIFICANCE = 1e-5
 
@@ -85,8 +89,10 @@ class Dependency:
         return bool(stats.binom.sf(disagree - 1, counted.sum(), expected) < _SIGNIFICANCE)
 
 
-def fit_dependencies(links: Sequence[Link], read: np.ndarray) -> list[Dependency]:
-    """Those of the links on which some records agree, in the values `read` [rows, columns]."""
+def fit_dependencies(links: Sequence[Link], schema: Schema, table: pd.DataFrame) -> list[Dependency]:
+    """Those of the links on which some of the table's records agree."""
+    links = [link for link in links if not any(schema.columns[at].reason for at in link if at >= 0)]
+    read = schema.read_all(table, {at for link in links for at in link})
     if links and links[0].source >= 0:  # Then all have that key and that source.
         true = weigh_reports(read, links[0].key, links[0].source, [link.column for link in links])
         found = [Dependency.fit(link, read, own) for link, own in zip(links, true.T, strict=True)]
@@ -102,21 +108,19 @@ class Votes(NamedTuple):
         value: The agreed value, or NaN.
         weight: The probability that it is the row's true one, before the cell is looked at.
         wrong: The probability that the cell is wrong if it holds another.
-        is_clear: Whether that is all but certain, provided that the key is right.
-        is_borne_out: Whether the key's other columns show that it is right.
-        has_sources: Whether the records are reports of one thing, which can have no other value.
+        is_agreed: Whether all but a stray few of the key's other records have that value.
+        is_outvoted: Whether several sources clearly report another value.
     """
 
     value: np.ndarray
     weight: np.ndarray
     wrong: np.ndarray
-    is_clear: np.ndarray
-    is_borne_out: np.ndarray
-    has_sources: np.ndarray
+    is_agreed: np.ndarray
+    is_outvoted: np.ndarray
 
     @classmethod
     def none(cls, rows: int) -> "Votes":
-        return cls(np.full(rows, np.nan), *np.zeros((2, rows)), *np.zeros((3, rows), bool))
+        return cls(np.full(rows, np.nan), *np.zeros((2, rows)), *np.zeros((2, rows), bool))
 
     def of(self, rows: slice | np.ndarray) -> "Votes":
         return Votes(*(part[rows] for part in self))
@@ -138,8 +142,8 @@ def votes_on(column: int, dependencies: Sequence[Dependency], read: np.ndarray) 
         is_clear &= errors >= _SURE_ERRORS
         wrong = np.where(is_clear, errors, share * np.minimum(errors, 1 - 1 / support))
         weight = share * _MOST_ERRORS if one.has_sources else np.minimum(one.holds, share + 1 / support)
-        is_borne_out = _are_borne_out(one, dependencies, read) if (is_clear & differs).any() else is_clear
-        own = Votes(value, weight, wrong, is_clear, is_borne_out, np.array(one.has_sources))
+        is_agreed = (support >= _LEAST_SUPPORT) & (share + share / support > _AGREED) & (one.holds >= _LEAST_HOLDS)
+        own = Votes(value, weight, wrong, is_agreed, is_clear & differs & one.has_sources)
         takes = (places >= 0) & (np.isnan(votes.value) | ((value == seen) & (votes.value != seen)))
         votes = Votes(*(np.where(takes, new, old) for new, old in zip(own, votes, strict=True)))
     return votes
@@ -157,15 +161,3 @@ def _are_explained(differs: np.ndarray, read: np.ndarray, one: Dependency) -> np
             is_filled = 2 * counts >= np.bincount(places[places >= 0], minlength=len(suspects))
             found |= (places >= 0) & is_filled[places]
     return found
-
-
-def _are_borne_out(one: Dependency, dependencies: Sequence[Dependency], read: np.ndarray) -> np.ndarray:
-    """Whether another column of the same key has its agreed value, a rare one, and no third disagrees."""
-    is_witnessed, is_contradicted = np.zeros((2, len(read)), bool)
-    for other in (other for other in dependencies if other.key == one.key and other.column != one.column):
-        own, seen = other.places(read), read[:, other.column]
-        shares = pd.Series(other.support).groupby(other.values).transform("sum").to_numpy() / other.support.sum()
-        agrees = (own >= 0) & (other.values[own] == seen)
-        is_witnessed |= agrees & (shares[own] <= _TELLING_WITNESS)
-        is_contradicted |= (own >= 0) & np.isfinite(seen) & ~agrees
-    return is_witnessed & ~is_contradicted

@@ -6,6 +6,7 @@ Distances are in normal scores. The constants were chosen on sound tables, so th
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from pgbm_jax.tables.mixture import Mixture
@@ -20,6 +21,7 @@ _LEAST_MISS = 1e-3  # Of the interquartile range. Within a tight cluster, scores
 _USUAL_SHARE, _TIMES_USUAL = 0.95, 15  # Real residuals have heavier tails than the model's.
 _TAIL = 1.0  # In a row that is expected so far out, a value that is further out may be a true extreme.
 _LEAST_ROWS = 40
+_UNKNOWN = 1.0  # The usual residual of a column in which no number counts as determined.
 _OTHER_DOUBTS = 0.5, 0.05  # In a row, and for each column. A row with more is of a kind that the model does not know.
 _SIGNIFICANCE = 1e-5
 _SOUND_DOUBTS = 0.05  # The share of a sound column's new cells that may be doubted.
@@ -63,26 +65,28 @@ class Residuals(NamedTuple):
     doubted: np.ndarray
 
     @classmethod
-    def fit(cls, beliefs: Beliefs) -> "Residuals":
+    def fit(cls, beliefs: Beliefs, is_keyed: np.ndarray) -> "Residuals":
+        """`is_keyed` marks the columns that a category determines. An odd number there may be a new price."""
         known = beliefs.known[:, : beliefs.seen.shape[1]]
         counts = known.sum(0).clip(1)
         usual = [
-            np.quantile(own[mask], _USUAL_SHARE) if mask.sum() >= _LEAST_ROWS else 1.0
+            np.quantile(own[mask], _USUAL_SHARE) if mask.sum() >= _LEAST_ROWS else _UNKNOWN
             for own, mask in zip(np.abs(beliefs.seen - beliefs.mean).T, known.T, strict=True)
         ]
         doubted = known & (beliefs.wrong[:, : len(counts)] > 0.5)
-        return cls(np.array(usual, float), _centres(beliefs.seen, counts), doubted.sum(0) / counts)
+        return cls(np.where(is_keyed, _UNKNOWN, usual), _centres(beliefs.seen, counts), doubted.sum(0) / counts)
+
+    def are_determined(self, beliefs: Beliefs, scores: Scores) -> np.ndarray:
+        """The numbers that their rows determine. Beyond the last knot of the `scores`, the model only extrapolates."""
+        return (beliefs.variance < _WIDEST**2) & (np.abs(beliefs.mean) < scores.levels[-1]) & (self.usual != _UNKNOWN)
 
     def are_sure(self, beliefs: Beliefs, scores: Scores) -> np.ndarray:
-        """The numbers that their rows determine, and that miss by far more than sound ones do.
-
-        Beyond the last knot of the `scores`, the model only extrapolates.
-        """
+        """The numbers that their rows determine, and that miss by far more than sound ones do."""
         wrong, last_knot = beliefs.wrong * beliefs.known, scores.levels[-1]
         own, deviation = wrong[:, : len(self.usual)], np.sqrt(beliefs.variance.clip(0))
         residual = np.abs(beliefs.seen - beliefs.mean)
         is_extreme = (np.sign(beliefs.mean) * beliefs.seen > last_knot) & (np.abs(beliefs.mean) > _TAIL)
-        is_determined = (deviation < _WIDEST) & (np.abs(beliefs.mean) < last_knot) & ~is_extreme
+        is_determined = self.are_determined(beliefs, scores) & ~is_extreme
         is_far = residual > np.maximum(_DEVIATIONS * deviation, _TIMES_USUAL * self.usual)
         for at, (seen, mean, reach) in enumerate(zip(beliefs.seen.T, beliefs.mean.T, 2 * deviation.T, strict=True)):
             old, new, low, high = scores.number_at(at, np.array([seen, mean, mean - reach, mean + reach]))
@@ -99,8 +103,18 @@ class Residuals(NamedTuple):
         return is_shifted | (stats.binom.sf((doubted & known).sum(0) - 1, counts, expected) < _SIGNIFICANCE)
 
 
+def are_keyed(beliefs: Beliefs, categories: np.ndarray) -> np.ndarray:
+    """The columns of numbers that hardly vary within the levels of one of the `categories` [rows, columns]."""
+    scores = pd.DataFrame(np.where(beliefs.known[:, : beliefs.seen.shape[1]], beliefs.seen, np.nan))
+    found = np.zeros(scores.shape[1], bool)
+    for levels in categories.T if len(found) else ():
+        medians = scores.groupby(np.where(np.isfinite(levels), levels, np.nan)).transform("median")
+        found |= (scores - medians).abs().quantile(2 / 3).to_numpy() < _WIDEST
+    return found
+
+
 def are_alone(other_doubts: np.ndarray, columns: int) -> np.ndarray:
-    """Whether the rest of a row is sound enough to vouch for a number, from its expected count of wrong cells."""
+    """Whether the rest of a row is sound enough to vouch for a cell, from its expected count of wrong cells."""
     return other_doubts < _OTHER_DOUBTS[0] + _OTHER_DOUBTS[1] * columns
 
 

@@ -16,6 +16,7 @@ _CHARACTERS_PER_SURE_EDIT = 15
 _SHORTEST_WORD = 4  # One edit of a shorter word, as in "Type A", gives another word.
 _SHORTEST_SUBSTITUTED = 6  # Iran and Iraq.
 _LEAST_HABIT = 10  # Distinct texts, in more than one column.
+_LEAST_REPLACED = 5  # Distinct characters. An a for an o alone is Roberta beside Roberto.
 _HABIT_SHARE = 0.25  # Of all substitutions. No letter is so common in true names.
 _RARER, _RARER_BY_HABIT = 10, 2  # How many times rarer than a level its repeated misspelling is.
 
@@ -48,7 +49,7 @@ def is_near(text: str, level: str, habits: str) -> bool:
 
 def is_habit(text: str, level: str, habits: str) -> bool:
     """Whether they differ only where the text has a character that this table often has in place of others."""
-    wrong = _substituted(text, level)
+    wrong = [seen for seen, _ in _substituted(text, level)]
     return bool(wrong) and len(wrong) < len(text) and set(wrong) <= set(habits)
 
 
@@ -74,22 +75,41 @@ def is_slip(text: str, level: str) -> bool:
     return True
 
 
+def is_typo(text: str, level: str) -> bool:
+    """Whether a slip is also of a kind that seldom gives another true name.
+
+    One letter for another often does, as in nitrite and nitrate, and so do an ending and the capitals of a symbol.
+    """
+    if are_forms(text, level):
+        is_symbol = len(level) <= _SHORTEST_WORD or bool(re.search(r"\d|\w[A-Z]", level))
+        return not is_symbol or re.findall("[A-Z]", text) == re.findall("[A-Z]", level)
+    words = zip(folded(text).split(), folded(level).split(), strict=False)
+    return all(
+        one[-1] == other[-1] and (len(one) != len(other) or sorted(one) == sorted(other)) for one, other in words
+    )
+
+
 def habits_in(columns: Iterable[tuple[Sequence[str], Sequence[str]]]) -> str:
     """The characters that often stand in place of others, as a stuck key, OCR or a wrong encoding leaves them.
 
     Each column is given as its texts that occur once, and its levels.
     """
     texts, places = collections.Counter[str](), collections.Counter[str]()
+    pairs: set[tuple[str, str]] = set()
     for lone, levels in columns:
         own = collections.Counter[str]()
         lone = lone[:_MOST_SEARCHED]
         for text, near in zip(lone, nearest(lone, levels), strict=True):
             if len(near) and len(text) >= _SHORTEST_SUBSTITUTED and is_near(text, levels[near[0]], ""):
-                own.update(set(_substituted(text, levels[near[0]])))
+                substituted = _substituted(text, levels[near[0]])
+                own.update({seen for seen, _ in substituted})
+                pairs.update(substituted)
         texts.update(own)
         places.update(own.keys())
     least = max(_LEAST_HABIT, _HABIT_SHARE * texts.total())
-    return "".join(sorted(one for one, count in texts.items() if count >= least and places[one] > 1))
+    replaced = collections.Counter(seen for seen, _ in pairs)
+    common = (one for one, count in texts.items() if count >= least and places[one] > 1)
+    return "".join(sorted(one for one in common if replaced[one] >= _LEAST_REPLACED))
 
 
 def are_variants(levels: Sequence[str], counts: np.ndarray, habits: str) -> np.ndarray:
@@ -110,7 +130,7 @@ def _bare(text: str) -> str:
     return re.sub(r"(?<=[^\W\d_])[-_.' ]+(?=[^\W\d_])", "", unaccented)
 
 
-def _substituted(text: str, level: str) -> list[str]:
-    """The characters of a text that stand in place of the level's. One digit for another makes another number."""
+def _substituted(text: str, level: str) -> list[tuple[str, str]]:
+    """The characters in which a text differs, each with the level's. One digit for another makes another number."""
     pairs = [pair for pair in zip(text, level, strict=True) if pair[0] != pair[1]] if len(text) == len(level) else []
-    return [] if any("".join(pair).isdigit() for pair in pairs) else [seen for seen, _ in pairs]
+    return [] if any("".join(pair).isdigit() for pair in pairs) else pairs

@@ -1,7 +1,8 @@
 """A cell's value as text or as a number, whatever dtype holds it."""
 
+import hashlib
 from collections.abc import Sequence
-from decimal import Decimal, InvalidOperation
+from decimal import MAX_EMAX, MAX_PREC, Context, Decimal, InvalidOperation
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ import pandas as pd
 
 # Among numbers these mean "missing". Among categories they may be a category.
 BLANKS = ("", "-", "--", ".", "none", "missing", "unknown", "na", "n/a", "nan", "null", "?")
+DIGEST = "blake2:"
+_EXACT = Context(MAX_PREC, Emax=MAX_EMAX)
 _TRUTHS = {"false": 0, "true": 1}
 
 
@@ -17,6 +20,12 @@ def texts(cells: pd.Series) -> pd.Series:
     if isinstance(cells.dtype, pd.StringDtype):
         return cells.astype("string")
     return cells.astype(object).map(_text, "ignore").astype("string")
+
+
+def factorized(cells: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """The place of each cell among the distinct values, with -1 for a gap, and those values."""
+    found, distinct = pd.factorize(cells if cells.dtype.kind in "biuf" else texts(cells))
+    return found.astype(np.int32), distinct
 
 
 def numbers(cells: pd.Series) -> np.ndarray:
@@ -35,7 +44,23 @@ def places(cells: pd.Series, levels: Sequence[Any]) -> np.ndarray:
     codes, distinct = pd.factorize(texts(cells))
     known = {value(level): at for at, level in enumerate(levels)} | {level: at for at, level in enumerate(levels)}
     found = [known[text] if text in known else known.get(value(text), np.inf) for text in distinct]
+    if digests := {level: at for at, level in enumerate(levels) if is_digest(level)}:
+        digests |= {level.rpartition(".")[0]: at for level, at in digests.items()}
+        for at, own in enumerate(map(digest, distinct)):
+            if distinct[at] not in known:
+                found[at] = digests.get(own, digests.get(own.rpartition(".")[0], found[at]))
     return np.array([*found, np.nan], float)[codes]
+
+
+def digest(text: str) -> str:
+    """What recognises a level without spelling it: a hash of its value, and one of how that is written."""
+    meant = value(text)
+    hashed = (meant if isinstance(meant, str) else str(meant.normalize(_EXACT)), text)
+    return DIGEST + ".".join(hashlib.blake2b(own.encode(errors="replace"), digest_size=8).hexdigest() for own in hashed)
+
+
+def is_digest(level: Any) -> bool:
+    return isinstance(level, str) and level.startswith(DIGEST)
 
 
 def value(level: Any) -> Decimal | str:

@@ -8,6 +8,7 @@ import pytest
 from pgbm_experiments import predict, report, table, table_study
 from tests.experiments import commands
 from tests.tables.people import people
+from tests.tables.test_records import found_in, visits
 
 CLEAN = people(200).assign(remark=[f"=SUM({at}); 1.50" for at in range(200)])
 DIRTY = CLEAN.copy()
@@ -78,6 +79,20 @@ def test_a_second_run_reuses_the_model_and_keeps_a_table_that_the_user_edited(cl
     assert (workdir / "cleaned.csv").read_text() == "mine"
 
 
+@pytest.mark.parametrize("keep_records", [False, True])
+def test_the_model_holds_records_only_if_asked_and_cleans_its_table_alike_later(keep_records, rng, tmp_path):
+    clean = visits(rng, 12)
+    dirty = clean.copy()
+    dirty.loc[0, "address"] = clean.loc[0, "address"].replace(" Road", " Raod")
+    dirty.to_csv(source := tmp_path / "in.csv", index=False)
+    table.run(table.configure(input=str(source), members=1, epochs=2, keep_records=keep_records), tmp_path / "run")
+    stored = b"".join(path.read_bytes() for path in (tmp_path / "run/model").rglob("*") if path.is_file())
+    assert bool(found_in(stored, clean)) == keep_records
+    predict.run(predict.configure(model_dir=str(tmp_path / "run"), input=str(source), output=str(tmp_path / "out")))
+    for folder in ("run", "out"):
+        assert (tmp_path / folder / "cleaned.csv").read_text() == clean.to_csv(index=False)
+
+
 @pytest.mark.optimised
 def test_a_label_is_predicted_and_never_repaired_and_the_columns_are_ranked(tmp_path):
     clean = CLEAN.rename(columns={"remark": "=5+5"})
@@ -128,4 +143,4 @@ def test_the_study_counts_the_real_errors_that_are_repaired(tmp_path):
     config = table_study.configure(task="errors", tables=("beers",), repeats=1, data_dir=str(tmp_path))
     scores = table_study.run(config, tmp_path / "run")["scores"]["beers"]
     assert scores["pgbm"] == {"wrong": 1, "right": 1, "f1": 0.6667} and scores["with --fill"]["f1"] == 1
-    assert "| beers | wrong cells | 2 | 1 | 0 |" in report.run(report.Config(), tmp_path / "run")
+    assert "| beers | wrong cells | 2 | 1 | 0 | 0 |" in report.run(report.Config(), tmp_path / "run")

@@ -62,7 +62,7 @@ def test_a_column_that_has_moved_is_named_and_not_repaired(rng):
 def test_misspellings_are_repaired_and_new_categories_kept(rng):
     table = pd.DataFrame({"city": ["London", "Paris", "Berlin"] * 20, "country": ["UK", "FR", "DE"] * 20})
     dirty = table.copy()
-    dirty.loc[[0, 4, 8], "city"] = ["Lodnon", "paris", "Berlni"]
+    dirty.loc[[0, 4, 8], "city"] = ["Lodnon", "paris", "Berlinn"]
     cleaner = fitted(dirty)
     assert_frame_equal(cleaner.transform(dirty), table)
     later = pd.DataFrame({"city": ["Madrid", "Lyon", "Bern", "Londonderry"], "country": ["ES", "FR", "DE", "UK"]})
@@ -102,7 +102,7 @@ def test_a_gap_takes_a_value_of_its_columns_own_type():
     grade = pd.Categorical([30, 20, 10] * 20, [30, 20, 10], ordered=True)
     account = pd.array([1234567890123456789 + at for at in range(3)] * 20, "Int64")
     table = pd.DataFrame({"grade": grade, "account": account, "paid": pd.array([True, False, False] * 20)})
-    cleaner, holed = fitted(table), table.copy()
+    cleaner, holed = fitted(table, keep_records=True), table.copy()
     for at in range(3):
         holed.iloc[3 * at, at] = None
     assert_frame_equal(cleaner.transform(holed), table)

@@ -22,14 +22,19 @@ def orders(rng, shops=250, visits=6):
     return pd.DataFrame({**columns, "floor": rng.integers(50, 900, shops)[shop], "spend": rng.normal(size=len(shop))})
 
 
-def test_columns_with_many_categories_take_their_value_from_their_key(rng):
+def test_a_key_repairs_typos_fills_gaps_and_suggests_its_value_for_other_exceptions(rng):
     clean = orders(rng)
-    dirty = clean.copy()
-    dirty.loc[:14, "street"] = clean["street"][100:115].to_numpy()
-    dirty.loc[20:34, "floor"] += 7
-    dirty.loc[40:54, "owner"] = "z" + clean["owner"][40:55].str[1:]
+    kept = clean.copy()
+    kept.loc[:14, "street"] = clean["street"][100:115].to_numpy()
+    kept.loc[20:34, "floor"] += 7
+    dirty = kept.copy()
+    dirty.loc[40:54, "owner"] = clean["owner"][40:55].str.replace(r"^(...)(.)", r"\1\2\2", regex=True)
     dirty.loc[60, "shop"] = dirty.loc[61, "floor"] = None
-    assert_frame_equal(fitted(dirty).transform(dirty), clean, check_dtype=False)
+    cleaner = fitted(dirty)
+    assert_frame_equal(cleaner.transform(dirty), kept, check_dtype=False)
+    assert_frame_equal(
+        cleaner.set_params(repair="all").transform(dirty).iloc[:, :4], clean.iloc[:, :4], check_dtype=False
+    )
 
 
 def test_exceptions_stay_if_they_are_few_or_recur_or_are_new_or_another_column_explains_them(rng):
@@ -47,7 +52,7 @@ def test_keys_that_have_come_to_mean_other_things_are_named_and_not_used(rng):
     table.loc[:14, "floor"] += 7
     later = table[500:600].assign(floor=table["floor"][600:700].to_numpy())
     with pytest.warns(UserWarning, match="have moved.*floor"):
-        assert_frame_equal(fitted(table).transform(later), later)
+        assert_frame_equal(fitted(table, keep_records=True).transform(later), later)
 
 
 def reports(rng, is_wrong):
@@ -58,9 +63,9 @@ def reports(rng, is_wrong):
     return table.assign(**true), table.assign(**{name: own + is_wrong(record) for name, own in true.items()})
 
 
-def test_sources_that_disagree_are_outvoted(rng):
+def test_sources_that_disagree_are_outvoted_under_repair_all(rng):
     clean, dirty = reports(rng, lambda record: np.isin(record, [1, 5, 8, 10]) & (rng.random(480) < 0.8))
-    assert_frame_equal(fitted(dirty).transform(dirty), clean)
+    assert_frame_equal(fitted(dirty, repair="all").transform(dirty), clean)
 
 
 def test_copies_of_one_careless_source_share_a_vote(rng):
@@ -71,7 +76,7 @@ def test_copies_of_one_careless_source_share_a_vote(rng):
         dirty[name] += copies * ((rng.random(40) < 0.4)[thing] | (thing < 4))
     dirty = dirty.astype(dict.fromkeys("abc", float))
     dirty.loc[(thing < 4) & np.isin(np.arange(480) % 12, [1, 4, 7]), list("abc")] = np.nan
-    assert_frame_equal(fitted(dirty).transform(dirty), clean, check_dtype=False)
+    assert_frame_equal(fitted(dirty, repair="all").transform(dirty), clean, check_dtype=False)
 
 
 def test_the_history_of_a_thing_is_no_disagreement(rng):
@@ -79,10 +84,10 @@ def test_the_history_of_a_thing_is_no_disagreement(rng):
     assert_frame_equal(fitted(table).transform(table), table)
 
 
-def test_a_model_holds_only_what_records_agree_on_and_no_column_without_a_key(rng):
+def test_a_model_that_keeps_records_holds_only_what_records_agree_on_and_no_column_without_a_key(rng):
     table = orders(rng).assign(buyer=rng.permutation(words(rng, 300).repeat(5)))
     table.loc[0, "owner"], table.loc[1, "floor"] = "Ann Lee", 333_333
-    cleaner = fitted(table)
+    cleaner = fitted(table, keep_records=True)
     stored = pickle.dumps(cleaner)
     assert table.loc[2, "owner"].encode() in stored and b"Ann Lee" not in stored
     assert table.loc[2, "buyer"].encode() not in stored
