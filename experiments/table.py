@@ -73,7 +73,7 @@ def configure(**given: Any) -> Config:
     """The config of a command line, from its flags as keywords."""
     unused = [f"--{name}" for name in ("hidden", "learning_rate", "price") if name in given]
     if unused and not given.get("label"):
-        warn(f"{', '.join(unused)} has no effect without --label.")
+        raise ValueError(f"The cleaner does not use {', '.join(unused)}. Leave that out, or give --label to classify.")
     return _cli.configured(Config(), paths.restored(given))
 
 

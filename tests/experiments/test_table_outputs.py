@@ -59,7 +59,7 @@ def test_the_differences_are_exactly_those_in_changes_csv(workdir, seed, tmp_pat
     frame = frame.mask(rng.random(frame.shape) < 0.08, rng.choice(ODD, frame.shape))
     frame.iloc[rng.integers(1, 40)] = ""
     frame.iloc[0] = (
-        towns(rng, 1).assign(size=35, double=100, less=40, city="paris", region="EU")[frame.columns].iloc[0].astype(str)
+        towns(rng, 1).assign(size=50, double=100, less=40, city="paris", region="EU")[frame.columns].iloc[0].astype(str)
     )
     frame.to_csv(tmp_path / "in.csv", sep=separator, index=False)
     before = cells(tmp_path / "in.csv", separator)
