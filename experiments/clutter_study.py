@@ -9,7 +9,7 @@ import dataclasses
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import ndimage
@@ -118,6 +118,7 @@ METHODS = {
 class Config:
     """What to train on, and what to score."""
 
+    key_flags: ClassVar = ("dataset", "data_dir", "methods", "images", "seed")
     dataset: str = setting("mnist", "Clean grey images, as for pgbm-digits, or a regenerated variation.")
     data_dir: str = setting("", "Where named data sets are. By default $PGBM_DATA_DIR.")
     methods: tuple[str, ...] = setting(

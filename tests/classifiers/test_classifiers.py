@@ -136,7 +136,8 @@ def test_gaussian_units_take_constant_huge_and_unscaled_columns():
         (np.zeros((2, 63)), r"shape \(8, 8\)"),
         (np.zeros((2, 4, 16)), "shape"),
         (np.full((2, 64), np.nan), "NaN"),
-        (np.full((2, 64), 9.0), "outside"),
+        (np.full((2, 64), 9.5), "outside"),
+        (np.full((2, 64), 9.0), "reaches 9"),
     ],
 )
 def test_a_bad_input_is_refused(x, message):
@@ -157,7 +158,7 @@ def test_a_bad_input_is_refused(x, message):
         ({"model": "rbm-dn1", "stack_hidden": (8, 40000, 40000)}, "past the limit"),
         ({"generative_weight": 0.0}, "leaves no loss"),
         ({"model": "discrbm", "generative_weight": 0.0, "discriminative_weight": 0.0}, "leaves no loss"),
-        ({"model": "cnn", "visible": "gaussian"}, "no gaussian units"),
+        ({"model": "cnn", "visible": "gaussian"}, "does not use --visible"),
         ({"rate": 1}, "no setting rate"),
     ],
 )
@@ -190,11 +191,14 @@ def refitted(start, model, **flags):
 
 
 @pytest.mark.parametrize(
-    ("model", "slot", "rate"),
-    [("pgbm-dn1", "stack", "stack_learning_rate"), ("conv-pgbm", "network", "conv_learning_rate")],
+    ("model", "slot", "rates"),
+    [
+        ("pgbm-dn1", "stack", ["stack_learning_rate", "learning_rate"]),
+        ("conv-pgbm", "network", ["conv_learning_rate", "conv_gate_learning_rate"]),
+    ],
 )
-def test_a_start_is_continued_in_both_parts(model, slot, rate):
-    start, crawl = fitted(model), dict.fromkeys([rate, "learning_rate", "conv_gate_learning_rate"], 1e-9)
+def test_a_start_is_continued_in_both_parts(model, slot, rates):
+    start, crawl = fitted(model), dict.fromkeys(rates, 1e-9)
     going_on = refitted(start, model, seed=5, **crawl)
     for name in ("energy", slot):
         jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-5), going_on.params[name], start.params[name])

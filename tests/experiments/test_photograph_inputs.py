@@ -141,7 +141,7 @@ def run_recognize(images, workdir, **flags):
 
 def run_localize(images, workdir, **flags):
     tiny = {"features": "dinov2", "backbone": BACKBONE, "filters": (2, 2), "examples": 0, "epochs": 0}
-    return localize.run(localize.configure(images=images, **tiny | flags), workdir)
+    return localize.run(localize.configure(images=images, **{"preset": "dinov2"} | tiny | flags), workdir)
 
 
 @pytest.mark.parametrize(("train", "test"), [("train", "test"), ("Training Set", "val")])

@@ -37,16 +37,18 @@ def photographs_named(folder, *names):
     return folder
 
 
-def test_files_and_their_array_give_one_result_and_an_idle_flag_is_said(tmp_path, caplog):
+def test_files_and_their_array_give_one_result_and_an_idle_flag_is_refused(tmp_path, caplog):
     np.save(tmp_path / "x.npy", BYTES)
     for at, x in enumerate(BYTES):
         Image.fromarray(x).save(tmp_path / f"{at}.png")
     from_array = run("digits", tmp_path / "x.npy", tmp_path / "array")
     assert not caplog.messages
-    from_files = run("digits", tmp_path, tmp_path / "files", backbone="any")
+    from_files = run("digits", tmp_path, tmp_path / "files")
     assert list(from_files.values()) == list(from_array.values()) == [[str(y)] for y in samples.bars()["y_test"][:4]]
     assert_allclose(*(np.load(tmp_path / name / "switches.npy") for name in ("array", "files")), atol=1e-6)
-    assert "--backbone has no effect" in caplog.text and "x.npy" in caplog.text
+    assert "x.npy" in caplog.text
+    with pytest.raises(ValueError, match="--backbone is for a model with one"):
+        run("digits", tmp_path, tmp_path / "idle", backbone="any")
 
 
 def test_an_output_folder_holds_the_last_result_alone(tmp_path):

@@ -64,7 +64,7 @@ def warnings(caplog, monkeypatch):
         {"dataset": "back-image", "preset": "back-rand", "seed": 2, "labels": 100, "hidden": (30, 0)},
         {"dataset": "two  spaces/it's #1 $HOME ```.npz", "model": "rbm", "epochs": 3},
         {"dataset": "back-image", "zero_mean": False},
-        {"visible": "gaussian", "optimiser": "momentum", "learning_rate": 0.05},
+        {"model": "supervised-pgbm", "visible": "gaussian", "optimiser": "momentum", "learning_rate": 0.05},
         {"model": "conv-pgbm", "epochs": 2, "open_gate": True},
     ],
 )
@@ -100,11 +100,12 @@ def test_class_names_with_commas_and_spaces_survive(tmp_path):
 
 
 def test_only_seeds_of_the_same_data_and_settings_are_pooled(tmp_path):
-    finished(tmp_path / "a", error=1, dataset="x|y.npz")
-    finished(tmp_path / "b", error=3, dataset="x|y.npz", seed=1)
-    finished(tmp_path / "c", error=10, dataset="x|y.npz", seed=2, digest="d1")
-    finished(tmp_path / "d", error=20, dataset="x|y.npz", seed=3, digest="d2", data_seed=1)
-    finished(tmp_path / "e", error=30, dataset="x|y.npz", device="A GPU")
+    mine = {"dataset": "x|y.npz", "model": "robust-pgbm"}
+    finished(tmp_path / "a", error=1, **mine)
+    finished(tmp_path / "b", error=3, **mine, seed=1)
+    finished(tmp_path / "c", error=10, **mine, seed=2, digest="d1")
+    finished(tmp_path / "d", error=20, **mine, seed=3, digest="d2", data_seed=1)
+    finished(tmp_path / "e", error=30, **mine, device="A GPU")
     finished(tmp_path / "f", error=40, dataset="x|y.npz", seed=4, preset="back-image")
     text = written(tmp_path)
     assert r"| Model | x\|y.npz (1) | x\|y.npz (2) | x\|y.npz (3) |" in text

@@ -85,11 +85,12 @@ def test_a_backbone_from_outside_serves_both_commands_with_its_own_flags(edges, 
         load_localiser(tmp_path / "boxes")
 
 
-def test_the_flags_of_a_backbone_are_checked_and_concern_no_other_model(edges, caplog):
+def test_the_flags_of_a_backbone_are_checked_and_concern_no_other_model(edges):
     with pytest.raises(ValueError, match="cells must be at least 2"):
         recognize.configure(encoder="edges", cells=1)
-    assert "cells" not in recognize.configure(cells=5).encoding.stored()
-    assert "does not use --cells" in caplog.text
+    assert "cells" not in recognize.configure().encoding.stored()
+    with pytest.raises(ValueError, match=r"does not use --cells.*--encoder=edges"):
+        recognize.configure(cells=5)
     assert recognize.configure(encoder="edges").encoding.stored()["cells"] == 8
 
 
