@@ -8,6 +8,7 @@ from pgbm_jax.energy.conditioned import Conditioned
 from pgbm_jax.energy.couplings import affinity, neighbours, pairwise
 from pgbm_jax.energy.dirichlet import Dirichlet
 from pgbm_jax.energy.evidence import Evidence
+from pgbm_jax.energy.mixtures import factors, mixture
 from pgbm_jax.energy.products import matmul
 from pgbm_jax.energy.quadratics import quadratic
 from pgbm_jax.energy.terms import Term, bias, compose, conv, dense, precision
@@ -57,9 +58,11 @@ __all__ = [
     "conditional",
     "conv",
     "dense",
+    "factors",
     "gate",
     "lattice_edges",
     "matmul",
+    "mixture",
     "neighbours",
     "pairwise",
     "precision",

@@ -8,7 +8,8 @@ from pgbm_jax.inference.gibbs import gibbs_mean, gibbs_sweep, random_state
 from pgbm_jax.inference.likelihood import Likelihood, log_likelihood
 from pgbm_jax.inference.optimising import Annealed, anneal
 from pgbm_jax.inference.pseudo_likelihood import pseudo_likelihood
-from pgbm_jax.inference.restoring import Restored, restore
+from pgbm_jax.inference.restored import Restored
+from pgbm_jax.inference.restoring import restore
 from pgbm_jax.inference.tempering import Ladder, temper, tempering_sweep
 from pgbm_jax.inference.variational import free_energy_bound, mean_field
 

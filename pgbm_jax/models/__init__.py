@@ -1,6 +1,7 @@
 """Ready-made models, each a short composition of terms."""
 
 from pgbm_jax.models.deep import dbm
+from pgbm_jax.models.factor_analysers import factor_mixture
 from pgbm_jax.models.gated import convolutional_pgbm, coupled_pgbm, implicit_mixture, pgbm, supervised_pgbm
 from pgbm_jax.models.lattices import dense_potts, ising, potts
 from pgbm_jax.models.mixture_start import rbm_from_mixture
@@ -18,6 +19,7 @@ __all__ = [
     "dbm",
     "dense_potts",
     "discriminative_rbm",
+    "factor_mixture",
     "held_open",
     "implicit_mixture",
     "ising",

@@ -9,7 +9,19 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 from pgbm_jax import checkpoints, energy, inference, models
-from pgbm_jax.energy import Bernoulli, Block, Categorical, Evidence, Gaussian, Pooled, Spin, bias, compose, dense
+from pgbm_jax.energy import (
+    Bernoulli,
+    Block,
+    Categorical,
+    ContinuousBernoulli,
+    Evidence,
+    Gaussian,
+    Pooled,
+    Spin,
+    bias,
+    compose,
+    dense,
+)
 from tests.tiny import random_params
 
 KEY = jax.random.key(0)
@@ -36,10 +48,10 @@ def case(name):
             TRIANGLE,
             [[0, 0, 1], [NAN] * 3, [0, 1, 0]],
         ),
-        "gaussian": (
-            models.rbm(3, 2, visible=Gaussian()),
-            [-1, 0, 1],
-            {"levels": 3, "span": (-1, 1)},
+        "continuous": (
+            models.rbm(3, 2, visible=ContinuousBernoulli()),
+            [0, 0.5, 1],
+            {"levels": 3},
             ALONE,
             [1, 0, 1],
         ),
@@ -87,7 +99,7 @@ def enumerated(name):
     return model, params, x, levels, special.softmax(special.logsumexp(logs, 1))[1], means
 
 
-@pytest.mark.parametrize("name", ["grey", "categorical", "gaussian", "coupled spins"])
+@pytest.mark.parametrize("name", ["grey", "categorical", "continuous", "coupled spins"])
 def test_each_depths_chains_find_its_posterior(name):
     model, params, x, _, _, means = enumerated(name)
     found = inference.restore(KEY, model, params, x[None], sweeps=200, chains=100)
@@ -128,7 +140,7 @@ def test_dirichlet_draws_have_the_right_moments():
     assert_allclose(jax.grad(lambda one: unit.log_normaliser((one,)))(natural[0][0]), logs.mean(0), rtol=0.01)
 
 
-@pytest.mark.parametrize("name", ["grey", "categorical", "gaussian"])
+@pytest.mark.parametrize("name", ["grey", "categorical", "continuous"])
 def test_a_robust_model_can_be_saved(name, tmp_path):
     clean, _, options, *_ = case(name)
     model = energy.robust(clean, **options)
@@ -156,8 +168,8 @@ def test_a_form_that_cannot_be_is_refused(clean, options, message):
 @pytest.mark.parametrize(
     ("name", "x", "message"),
     [
-        ("gaussian", [0, 1, 0], "one axis of examples"),
-        ("gaussian", [[0, 255, 0]], "must lie in"),
+        ("continuous", [0, 1, 0], "one axis of examples"),
+        ("continuous", [[0, 255, 0]], "must lie in"),
         ("grey", np.zeros((1, 3, 3)), "do not fit"),
         ("categorical", np.ones((1, 3, 3)), "one-hot"),
     ],
@@ -195,7 +207,7 @@ def test_what_cannot_be_given_is_refused(given, message):
         inference.restore(KEY, model, model.init(KEY), np.ones((1, 4)), given)
 
 
-def test_chains_of_a_gaussian_model_start_from_the_mean():
+def test_a_gaussian_model_starts_from_the_mean():
     # Two modes, at -2 and at 2, between which no chain moves. With every value missing, the start decides.
     model = energy.robust(models.rbm(16, 1, visible=Gaussian()), span=(-3, 3))
     clean = {"visible_bias": np.full(16, -8), "precision": np.full(16, np.log(4)), "weights": np.full((16, 1), 16)}
@@ -216,3 +228,11 @@ def test_flat_rows_and_wide_integers_give_what_images_and_floats_do():
     assert flat.clean[0, 2] < 0.01
     assert_allclose(flat.values, images.values.reshape(1, 4), strict=True)
     assert_allclose(flat.switches, images.switches.reshape(1, 4), strict=True)
+
+
+def test_clutter_that_may_not_lie_behind_has_the_posterior_of_that_in_front():
+    _, params, x, _, _, means = enumerated("grey")
+    clean, _, options, *_ = case("grey")
+    found = inference.restore(KEY, energy.robust(clean, behind=False, **options), params, [x], sweeps=200, chains=100)
+    assert found.behind[0] == 0
+    assert_allclose(np.concatenate([found.values.ravel(), found.switches.ravel()]), means[0], atol=0.03)
