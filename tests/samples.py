@@ -6,7 +6,7 @@ import struct
 
 import numpy as np
 from PIL import Image, ImageDraw
-from scipy import io
+from scipy import io, ndimage
 
 from pgbm_experiments import digits
 from pgbm_jax.support.flat import UnusedSettingsError
@@ -67,6 +67,16 @@ def tiny(**given):
 
 def flags(settings):
     return [f"--{name}={','.join(map(str, v)) if isinstance(v, tuple) else v}" for name, v in settings.items()]
+
+
+def faces(count, seed=0, channels=()):
+    """Smooth 12 x 12 images of four classes, each under its own mix of three lights, and their labels."""
+    rng, fixed = np.random.default_rng(seed), np.random.default_rng(0)
+    patterns = ndimage.gaussian_filter(fixed.normal(size=(4, 4, 12, 12, *channels)), 1, axes=(2, 3))
+    labels = np.arange(count) % 4
+    lights = np.column_stack([np.ones(count), 0.3 * rng.normal(size=(count, 3))])
+    x = 0.5 + 0.3 * np.einsum("nl,nl...->n...", lights, patterns[labels])
+    return np.float32(x + 0.005 * rng.normal(size=x.shape)).clip(0, 1), labels
 
 
 def bars(seed=0):

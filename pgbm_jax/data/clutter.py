@@ -10,6 +10,7 @@ _PHOTOGRAPH_SIDE = 256  # Photographs are shrunk, so that a patch of a digit's s
 _MIN_PATCH_VARIANCE = 0.02  # A flatter patch would be no clutter.
 _MAX_PATCH_ROUNDS = 200
 # Random layers. Each range is as wide as leaves most figures readable.
+_LEVELS = 16
 _GRAINS = (0.01, 0.2)  # The smoothing of a cover, as a share of the side: from specks to one blot.
 _ELONGATION = 0.4  # The deviation of its log along each axis.
 _MOST_IN_FRONT = 0.5  # The share of an image that is covered.
@@ -51,12 +52,14 @@ def patches(
     raise ValueError("The background photographs are too flat: hardly any patch has enough contrast.")
 
 
-def random_layers(rng: np.random.Generator, images: np.ndarray, greys: np.ndarray) -> np.ndarray:
+def random_layers(rng: np.random.Generator, images: np.ndarray, greys: np.ndarray | None = None) -> np.ndarray:
     """Images [count, height, width, channels] under clutter such as `energy.robust` expects.
 
     Each has a random cover, which is smoothed noise above a threshold, a random histogram and a random depth.
     `greys` has the histograms of the ground and of the figure. Clutter that looks like them is the hardest to tell.
+    By default both are uniform.
     """
+    greys = np.full((2, _LEVELS), 1 / _LEVELS) if greys is None else greys
     levels = greys.shape[1]
     behind = np.maximum if greys[0].argmax() < levels / 2 else np.minimum
     usual = (greys.sum(0) + 1 / levels) / 3

@@ -62,10 +62,10 @@ class Encoding:
         white = self.white if x.dtype.kind == "f" else self.white * self.scale
         if x.dtype.name != self.dtype:
             white = _WHITES.get(x.dtype.name, white)
-            self._refuse_another_scale(x, white)
+            self.refuse_another_scale(x, white)
         return x if white == self.white else x / np.float32(white / self.white)
 
-    def _refuse_another_scale(self, x: np.ndarray, white: float) -> None:
+    def refuse_another_scale(self, x: np.ndarray, white: float) -> None:
         """A cast keeps the values and changes their type, and would so make an image all black or all white."""
         rows = x.reshape(len(x), -1)
         lowest, highest = rows.min(1), rows.max(1)

@@ -3,5 +3,6 @@
 from pgbm_jax.estimators.classifier import PGBMClassifier
 from pgbm_jax.estimators.cleaner import PGBMCleaner
 from pgbm_jax.estimators.rbm import RBM
+from pgbm_jax.estimators.restorer import PGBMRestorer
 
-__all__ = ["RBM", "PGBMClassifier", "PGBMCleaner"]
+__all__ = ["RBM", "PGBMClassifier", "PGBMCleaner", "PGBMRestorer"]

@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from pgbm_jax.classifiers import MODELS, Settings, used_settings
-from pgbm_jax.estimators import RBM, PGBMClassifier, PGBMCleaner
+from pgbm_jax.estimators import RBM, PGBMClassifier, PGBMCleaner, PGBMRestorer
 from tests import samples
 
 X, TEST_X, Y, TEST_Y = train_test_split(*load_breast_cancer(return_X_y=True), random_state=0)
@@ -34,6 +34,7 @@ SMALL_CONVNET = {"conv_channels": (8, 8), "conv_batch_size": 16, "conv_shift": 0
         PGBMClassifier((8, 0), model=DENSE, epochs=5, sweeps=1),
         PGBMClassifier(epochs=10),
         PGBMCleaner(rounds=2, members=2),
+        PGBMRestorer(),
     ]
 )
 def test_scikit_learns_checks(estimator, check):
@@ -123,6 +124,7 @@ def test_every_model_takes_images_of_any_range(model):
     used = used_settings(Settings(model=model))
     small = SMALL_CONVNET | SMALL_GATE | {"stack_hidden": (16,), "stack_input_dropout": 0.0}
     small |= {"robust_hidden": 8, "robust_updates": 20, "robust_sweeps": 2, "robust_cluttered": 0}
+    small |= {"robust_clean_model": "figure"}
     settings = {name: value for name, value in small.items() if name in used}
     classifier = PGBMClassifier(model=model, epochs=6, settings=settings, random_state=0)
     with warnings.catch_warnings(action="error", category=UserWarning):
