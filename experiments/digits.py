@@ -121,8 +121,9 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
         scores = _score(classifier, data, folder)
         if config.likelihood_rows:
             scores |= _likelihood(classifier, data.test.x[: config.likelihood_rows])
+        chosen = {"choice": classifier.choice} if classifier.choice else {}
         _draw(classifier, for_samples, data, folder)
-        results = folder.finish({**_description(config, data), "data_digest": identity["data"], **scores})
+        results = folder.finish({**_description(config, data), "data_digest": identity["data"], **chosen, **scores})
     _summarise(results, folder.path)
     return results
 
@@ -216,6 +217,8 @@ def _draw(classifier: Classifier, for_samples: Classifier | None, data: Dataset,
 
 def _summarise(results: Mapping[str, Any], path: Path) -> None:
     print(f"{results['model']} on {results['data_source']}")
+    if "choice" in results:
+        print(f"It chose {results['choice']}.")
     print(f"Validation error {results['valid_error']:.2f}%, test error {results['test_error']:.2f}%")
     if "switch_auc" in results:
         print(

@@ -148,7 +148,10 @@ def test_a_density_gives_the_same_likelihoods(name):
     assert_allclose(found, recorded(name)["log_partition"], atol=1e-4)
 
 
-@each(["gated", "convolutional", "rows", "edges", "affinity", "neighbours"], ["gated", "potts", "robust"])
+@each(
+    ["gated", "convolutional", "rows", "edges", "affinity", "neighbours"],
+    ["gated", "potts", "robust", "robust-gaussian"],
+)
 def test_a_composed_model_has_the_same_energy(name):
     state = recorded(f"composed/{name}")
     expected = state.pop("energy")

@@ -51,7 +51,13 @@ class Classifier:
     @functools.cached_property
     def parts(self) -> Parts:
         """The features and the read-out."""
-        return self.settings.parts()
+        features, read_out = self.settings.parts()
+        return Parts(features, features.read_out_for(self.params.get("energy"), read_out))
+
+    @property
+    def choice(self) -> str:
+        """In words, what the fit chose on validation data. It is empty for a model that makes no choice."""
+        return self.parts.features.describe(self.params.get("energy"))
 
     @property
     def is_gated(self) -> bool:
@@ -134,9 +140,17 @@ class Classifier:
         params = jax.device_put({name: part for name, part in self.params.items() if name != "scaling"})
 
         def infer(rows: np.ndarray) -> Any:
-            inputs = self.inputs(examples[rows[0] : rows[-1] + 1])[rows - rows[0]]  # Padding repeats the last row.
-            method = _infer_restoring if self.parts.features.restores else _infer
-            return method(wanted, self.parts, len(self.classes), params, key, inputs)
+            inputs, places = self.inputs(examples[rows[0] : rows[-1] + 1]), rows - rows[0]  # Padding repeats a row.
+            if not self.parts.features.restores:
+                return _infer(wanted, self.parts, len(self.classes), params, key, inputs[places])
+            # Restoring is slow to compile, so it stays out of `_infer`, and one program serves whatever is wanted.
+            seen, switches, restored = (
+                part[places] for part in self.parts.features.restored(params.get("energy"), inputs, key)
+            )
+            if wanted == "switches":
+                return switches
+            found = _infer(wanted, Parts(Pixels(), self.parts.read_out), len(self.classes), params, key, seen)
+            return (found, switches, restored) if wanted == "explained" else found
 
         return map_rows(infer, np.arange(len(examples)), self.parts.features.chunk_size)
 
@@ -168,13 +182,3 @@ def _infer(wanted: str, parts: Parts, classes: int, params: Params, key: Array, 
     if wanted == "activations":
         return read_out.activations(top, features.activations(below, x, key), classes)
     return read_out.apply(top, features.apply(below, x, key), classes)
-
-
-def _infer_restoring(wanted: str, parts: Parts, classes: int, params: Params, key: Array, x: Array) -> Any:
-    """A sampler is slow to compile, so it stays out of `_infer`, and one program serves whatever is wanted."""
-    channels = parts.features.apply(params["energy"], x, key)
-    restored, switches, _ = np.split(np.asarray(channels), 3, -1)
-    if wanted == "switches":
-        return switches
-    found = _infer(wanted, Parts(Pixels(), parts.read_out), classes, params, key, channels)
-    return (found, switches, restored) if wanted == "explained" else found

@@ -69,7 +69,7 @@ class Features(Step):
 
     on_images: ClassVar[bool] = False
     restores: ClassVar[bool] = False
-    """Whether `apply` gives the restored image, its switches and the image itself, as channels."""
+    """Whether it has `restored`, which then takes the place of `apply` and does not run under `jax.jit`."""
 
     @abc.abstractmethod
     def apply(self, params: Params, inputs: Array, key: Array) -> Array:
@@ -89,6 +89,22 @@ class Features(Step):
     def for_read_out(self, task: Task, params: Params) -> Task:
         """What the read-out learns from."""
         return task.seen_through(self, params)
+
+    def read_out_for(self, params: Params, read_out: "ReadOut") -> "ReadOut":
+        """The read-out that suits what was fitted."""
+        return read_out
+
+    def rival(self, params: Params) -> Params | None:
+        """Parameters under which the features are class scores. They are kept if they validate as well."""
+        return None
+
+    def restored(self, params: Params, images: np.ndarray, key: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """What the read-out gets, the switches, and the images without their clutter."""
+        raise NotImplementedError
+
+    def describe(self, params: Params) -> str:
+        """What the fit chose, if it chooses."""
+        return ""
 
     def activations(self, params: Params, inputs: Array, key: Array) -> Array:
         """What users get as features."""

@@ -85,17 +85,14 @@ def fit(
     """`start`, with both of its parts trained on."""
     task = _task(start, train, valid, stages)
     classifier = _with_features(start, task, say)
-    features, read_out = classifier.parts
-    pseudo_labelled = start.settings.self_training
-    needed = task if pseudo_labelled else task.labelled()
-    seen = features.for_read_out(needed, classifier.params.get("energy"))
-    before = start.params.get(read_out.slot)
-    params = read_out.fit(seen.labelled(), before)
-    if pseudo_labelled and UNLABELLED in train.y:
-        params = _self_trained(read_out, params, before, seen, pseudo_labelled)
-    elif pseudo_labelled:
-        say("self_training has no effect, since every row has a label.")
-    return dataclasses.replace(classifier, params=classifier.params | ({read_out.slot: params} if params else {}))
+    features, energy = classifier.parts.features, classifier.params.get("energy")
+    if start.params.get("energy") or not (scoring := features.rival(energy)):
+        return _with_read_out(classifier, start, task, say)
+    rival = dataclasses.replace(classifier, params=classifier.params | {"energy": scoring})
+    if not (errors := np.sum(rival.predict_proba(valid.x).argmax(1) != valid.y)):
+        return rival
+    classifier = _with_read_out(classifier, start, task, say)
+    return rival if errors <= np.sum(classifier.predict_proba(valid.x).argmax(1) != valid.y) else classifier
 
 
 def fit_features(start: Classifier, x: Examples, stages: learning.Stages | None = None) -> Classifier:
@@ -109,6 +106,19 @@ def fit_energy(
 ) -> Classifier:
     """`start`, with only its features trained on. They may read the labels."""
     return _with_features(start, _task(start, train, valid, stages), say)
+
+
+def _with_read_out(classifier: Classifier, start: Classifier, task: Task, say: Say) -> Classifier:
+    features, read_out = classifier.parts
+    pseudo_labelled = start.settings.self_training
+    seen = features.for_read_out(task if pseudo_labelled else task.labelled(), classifier.params.get("energy"))
+    before = start.params.get(read_out.slot)
+    params = read_out.fit(seen.labelled(), before)
+    if pseudo_labelled and UNLABELLED in task.train.y:
+        params = _self_trained(read_out, params, before, seen, pseudo_labelled)
+    elif pseudo_labelled:
+        say("self_training has no effect, since every row has a label.")
+    return dataclasses.replace(classifier, params=classifier.params | ({read_out.slot: params} if params else {}))
 
 
 def _checked(classifier: Classifier) -> Classifier:

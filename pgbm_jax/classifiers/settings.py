@@ -18,7 +18,7 @@ from pgbm_jax.support.configs import group, setting
 from pgbm_jax.support.flat import FlatSettings
 
 ROBUST = "robust-pgbm"
-_MOST_VALUES_RESTORED = 32 * 32 * 3  # Restoring takes time in proportion, and beyond this a fit would take an hour.
+_MOST_VALUES_RESTORED = 128 * 128 * 3  # Restoring takes time and memory in proportion.
 FOR_GAUSSIAN_UNITS = {
     "pretrain_visible": "gaussian",
     "pretrain_negative": "cd",

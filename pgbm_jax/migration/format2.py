@@ -8,12 +8,15 @@ from typing import Any
 from pgbm_jax.migration import format2_tables
 
 _Json = dict[str, Any]
+_ROBUST: _Json = {"robust_clean_model": "figure"}  # All that the robust gate had.
 _SWEEPS = 4  # The default of `PGBMClassifier`, which stood for that of its model.
 
 
 def upgrade_run(workdir: Path, run: _Json, names: Collection[str] | None) -> _Json:
     if run["identity"].get("command") == "pgbm-table":
         return {**run, "identity": format2_tables.upgrade_settings(run["identity"])}
+    if run["identity"].get("command") == "pgbm-digits":
+        run = {**run, "identity": _ROBUST | run["identity"]}
     if run.get("flags") is not None:
         return {**run, "flags": run["flags"] | _choice(run["identity"], run["flags"])}
     return run
@@ -22,6 +25,8 @@ def upgrade_run(workdir: Path, run: _Json, names: Collection[str] | None) -> _Js
 def upgrade_results(results: _Json, identity: _Json, names: Collection[str] | None) -> _Json:
     if results.get("command") == "pgbm-table" and "settings" in results:
         return {**results, "settings": format2_tables.upgrade_settings(results["settings"])}
+    if results.get("command") == "pgbm-digits" and "settings" in results:
+        return {**results, "settings": _ROBUST | results["settings"]}
     return results
 
 
@@ -29,8 +34,9 @@ def upgrade_model(params: Any, metadata: _Json) -> tuple[Any, _Json]:
     match metadata:
         case {"kind": "table", "cleaner": _}:
             return format2_tables.upgrade_model(params, metadata)
-        case {"kind": "classifier", "encoding": encoding, "input_shape": shape}:
-            return params, {**metadata, "encoding": _encoding(encoding, shape, "scaling" in params)}
+        case {"kind": "classifier", "encoding": encoding, "input_shape": shape, "settings": settings}:
+            encoding = _encoding(encoding, shape, "scaling" in params)
+            return params, {**metadata, "settings": _ROBUST | settings, "encoding": encoding}
     return params, metadata
 
 
@@ -78,4 +84,5 @@ def _pickled_classifier(classifier: Any) -> Any:
     from pgbm_jax.data.encoding import Encoding
 
     encoding = _encoding(vars(classifier.encoding), classifier.input_shape, "scaling" in classifier.params)
-    return dataclasses.replace(classifier, encoding=Encoding(**encoding))
+    settings = dataclasses.replace(classifier.settings, **_ROBUST)
+    return dataclasses.replace(classifier, settings=settings, encoding=Encoding(**encoding))

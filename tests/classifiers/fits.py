@@ -11,7 +11,10 @@ from tests import samples
 BARS = samples.bars()
 DATA = assemble({part: (BARS[f"x_{part}"], BARS[f"y_{part}"]) for part in ("train", "valid", "test")}, "bars")
 # An SVM can read the faint features of a barely trained RBM, and a stack cannot.
-OWN_FLAGS = {"rbm-dn1": {"epochs": 12, "learning_rate": 0.1}, "robust-pgbm": {"sweeps": 10}}
+OWN_FLAGS = {
+    "rbm-dn1": {"epochs": 12, "learning_rate": 0.1},
+    "robust-pgbm": {"sweeps": 10, "robust_clean_model": "figure"},
+}
 
 
 def settings_of(model, **flags):

@@ -115,13 +115,13 @@ def stopped(monkeypatch):
         (np.random.default_rng(0).random((30, 8, 8)), True),
         (squares()[:30].reshape(30, 144), True),
         (np.random.default_rng(0).random((30, 100)), False),
-        (np.random.default_rng(0).random((30, 80, 80)), False),
+        (np.random.default_rng(0).random((4, 230, 230)), False),
     ],
     ids=["images", "flat images", "table", "large images"],
 )
 def test_the_default_is_robust_only_for_small_images(x, is_robust, tmp_path, stopped):
-    y = np.arange(30) % 2
-    np.savez(tmp_path / "set.npz", x_train=x, y_train=y)
+    y = np.arange(len(x)) % 2
+    np.savez(tmp_path / "set.npz", x_train=x, y_train=y, x_valid=x, y_valid=y, x_test=x, y_test=y)
     config = digits.configure(dataset=str(tmp_path / "set.npz"), epochs=2)
     for settings in (
         stopped(digits.run, config, tmp_path / "run"),
@@ -133,7 +133,7 @@ def test_the_default_is_robust_only_for_small_images(x, is_robust, tmp_path, sto
 
 def test_an_estimators_arguments_reach_the_robust_model_or_are_refused(stopped):
     x, y = BARS["x_train"], BARS["y_train"]
-    for given, sweeps in (({"settings": {"robust_sweeps": 16}}, 16), ({"sweeps": 4}, 4), ({}, 32)):
+    for given, sweeps in (({"settings": {"robust_sweeps": 16}}, 16), ({"sweeps": 4}, 4), ({}, 0)):
         settings = stopped(PGBMClassifier(**given).fit, x, y)
         assert (settings.model, settings.robust_sweeps) == ("robust-pgbm", sweeps)
     with pytest.raises(ValueError, match=r"does not use hidden.*model=rbm, .*semi-supervised-pgbm"):
@@ -147,7 +147,7 @@ def test_an_estimators_arguments_reach_the_robust_model_or_are_refused(stopped):
 def test_real_values_are_restored_in_their_units_whatever_one_stray_pixel_holds():
     x = 10 * BARS["x_train"]
     x[0, 0, 0] = 1000
-    tiny = samples.tiny(model="robust-pgbm", sweeps=10)
+    tiny = samples.tiny(model="robust-pgbm", sweeps=10, robust_clean_model="figure")
     classifier = PGBMClassifier(settings=tiny | {"model": "auto"}, random_state=0).fit(x, BARS["y_train"])
     assert classifier.score(10 * BARS["x_test"], BARS["y_test"]) > 0.9
     assert np.mean((classifier.restore(10 * BARS["x_test"]) / 10 - CLEAN_TEST) ** 2) < 0.02
@@ -178,11 +178,11 @@ def test_the_study_scores_each_case_and_a_control_never_meets_its_own_kind(tmp_p
     settings = settings_of("robust-pgbm", conv_most_updates=20)
     config = clutter_study.Config(dataset=str(tmp_path / "bars.npz"), methods=("median",), classifier=settings)
     table = clutter_study.run(config, tmp_path / "study")
-    assert set(table["median"]) == set(table["median, PSNR"]) == {"clean", "half noise", *KINDS}
+    assert set(table["median"]) == set(table["median, PSNR"]) == {"clean", "half noise", "dimmed", *KINDS}
     assert table["median"]["clean"] < 20 and "| mean of the ten |" in clutter_study.markdown(table)
 
     def stop(self, name, kinds):
-        raise InterruptedError(sorted(set(KINDS).difference(kinds)))
+        raise InterruptedError([name for name, kind in KINDS.items() if kind not in kinds])
 
     monkeypatch.setattr(clutter_study._Trainer, "cnn", stop)
     for case, left_out in {"grid": "grid", "half noise": "noise"}.items():

@@ -22,6 +22,7 @@ from pgbm_jax.support.configs import fixed, setting
 
 _KERNEL_AREA = 3 * 3
 _MOST_SCALED_BY = 60_000  # Images. More would change their statistics by nothing, and take memory.
+_WITHHELD_RESTORATIONS = 0.15  # So that the network still reads a figure which the gate took for clutter.
 _LEAST_DEVIATION = np.float32(1e-3)  # A constant channel must not be divided by 0.
 
 
@@ -108,17 +109,17 @@ class BothViews(ConvNetReadOut):
     """
 
     def objective(self, network: ConvNet) -> learning.Objective:
-        return _HalfWithheld(super().objective(network))
+        return _Withheld(super().objective(network), views=1, share=0.5)
 
     def apply(self, params: Params, features: Array, classes: int) -> Array:
         network = self._trained(params, features, classes)
         images = _standardised(params, features)
-        return jnp.logaddexp(*(jax.nn.log_softmax(network(seen)) for seen in (images, _withheld(images))))
+        return jnp.logaddexp(*(jax.nn.log_softmax(network(seen)) for seen in (images, _withheld(images, 1))))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CappedConvNet(ConvNetReadOut):
-    """For features that multiply the training images, on which the usual epochs would take too long.
+    """For a restored image and its switches beside the image, in so many copies that the usual epochs take too long.
 
     It sees each copy only a few times, so it gains more by being narrow and quick than by being regularised.
     """
@@ -126,8 +127,15 @@ class CappedConvNet(ConvNetReadOut):
     channels: tuple[int, ...] = (16, 32, 32, 32)
     learning_rate: float = 4e-3
     dropout: float = 0.0
-    shift: int = 1
-    most_updates: int = setting(9000, "Fewer epochs are run where they would take more updates than this.", least=1)
+    most_updates: int = setting(24_000, "Fewer epochs are run where they would take more updates than this.", least=1)
+
+    def plain(self) -> ConvNetReadOut:
+        """For images without copies: the read-out of `cnn`, with those settings that differ from the defaults here."""
+        own = {field.name: getattr(self, field.name) for field in dataclasses.fields(ConvNetReadOut)}
+        return ConvNetReadOut(**{name: value for name, value in own.items() if value != getattr(CappedConvNet, name)})
+
+    def objective(self, network: ConvNet) -> learning.Objective:
+        return _Withheld(super().objective(network), views=2, share=_WITHHELD_RESTORATIONS)
 
     def fit(self, task: Task, start: Params) -> Params:
         epochs = min(self.epochs, max(1, round(self.most_updates / self.steps_in_epoch(len(task.train.y)))))
@@ -135,15 +143,18 @@ class CappedConvNet(ConvNetReadOut):
 
 
 @dataclasses.dataclass(frozen=True)
-class _HalfWithheld(learning.Objective):
+class _Withheld(learning.Objective):
     objective: learning.Objective
+    views: int
+    share: float
 
     def check_batch(self, params: Params, batch: Any, weights: Array | None = None) -> None:
         self.objective.check_batch(params, batch, weights)
 
     def loss(self, key: Array, params: Params, carry: Any, batch: tuple[Array, Array], weights: Array) -> learning.Loss:
         own_key, key = jax.random.split(key)
-        images = jnp.where(jax.random.bernoulli(own_key, shape=(len(weights), 1, 1, 1)), batch[0], _withheld(batch[0]))
+        has_views = jax.random.bernoulli(own_key, 1 - self.share, (len(weights), 1, 1, 1))
+        images = jnp.where(has_views, batch[0], _withheld(batch[0], self.views))
         return self.objective.loss(key, params, carry, (images, batch[1]), weights)
 
 
@@ -151,6 +162,6 @@ def _standardised(params: Params, images: Any) -> Any:
     return (images - params["mean"]) / params["deviation"]
 
 
-def _withheld(images: Array) -> Array:
-    """Standardised images, with the view's channels at their mean."""
-    return images.at[..., : images.shape[-1] // 2].set(0)
+def _withheld(images: Array, views: int) -> Array:
+    """Standardised images, with the views' channels at their mean."""
+    return images.at[..., : images.shape[-1] // (views + 1) * views].set(0)
