@@ -13,6 +13,7 @@ nav:
       - Two components: colabs/overlay.md
       - Digits under noise: colabs/digits.md
       - Clutter never seen: colabs/robust.md
+      - Restoring a video: colabs/restoring.md
       - A new energy: colabs/composing.md
       - A protein family: colabs/proteins.md
       - Your photographs: colabs/photographs.md
@@ -27,6 +28,7 @@ nav:
   - Commands:
       - Cluttered digits: digits.md
       - Unseen clutter: robust.md
+      - Faces, video and signals: restoring.md
       - Likelihoods and samples: density.md
       - Tables: tables.md
       - Files of tables: table-files.md

@@ -11,7 +11,7 @@ import numpy as np
 
 UNLABELLED = -1
 HELD_OUT_SHARE = 1 / 6  # As in the usual split of MNIST, and in Larochelle's sets.
-_MOST_CHANNELS = 4
+MOST_CHANNELS = 4
 _LEAST_SIDE = 10  # Of the square into which flat rows may fold.
 _ROWS_FOLDED = 1000
 _LEAST_T = 4.0  # The t statistic at which neighbours count as alike.
@@ -152,7 +152,7 @@ def is_channels_first(example_shape: tuple[int, ...]) -> bool:
     if len(example_shape) != 3:
         return False
     first, middle, last = example_shape
-    return last > _MOST_CHANNELS and first != middle and (first <= _MOST_CHANNELS or first < middle == last)
+    return last > MOST_CHANNELS and first != middle and (first <= MOST_CHANNELS or first < middle == last)
 
 
 def integer_scale(x: np.ndarray) -> float:

@@ -10,12 +10,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pgbm_jax import limits
 from pgbm_jax.data import inputs
-from pgbm_jax.data.dataset import are_images, is_channels_first, squeezed
+from pgbm_jax.data.dataset import MOST_CHANNELS, are_images, is_channels_first, squeezed
 from pgbm_jax.data.encoding import Encoding, usual_range
 from pgbm_jax.migration import Stamped
 from pgbm_jax.restoration import fit_restorer
 
-_MOST_CHANNELS = 4
 _WHITES = {"uint8": 255, "uint16": 65535}
 
 
@@ -88,7 +87,7 @@ class PGBMRestorer(Stamped, OneToOneFeatureMixin, TransformerMixin, BaseEstimato
             return validate_data(self, X, reset=reset, ensure_all_finite="allow-nan")
         X = np.asarray(X)
         shape = _channels_last(X).shape[1:]
-        if len(shape) > 3 or math.prod(shape[2:]) > _MOST_CHANNELS:
+        if len(shape) > 3 or math.prod(shape[2:]) > MOST_CHANNELS:
             raise ValueError(
                 f"An example must be a signal, or an image of up to 4 channels, and has shape {X.shape[1:]}."
             )

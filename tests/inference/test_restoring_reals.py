@@ -116,6 +116,22 @@ def test_a_gaussian_rbm_takes_off_spikes_beyond_its_span_under_jit_and_vmap():
     assert_allclose(found.switches[:, 0].round(), [1 - np.eye(16)[3]] * 2)
 
 
+@pytest.mark.parametrize(
+    ("clean", "shape"),
+    [
+        (models.convolutional_rbm(1, 2, 3, visible=Gaussian()), (4, 4, 1)),
+        (models.discriminative_rbm(16, 2, 3, visible=Gaussian()), (16,)),
+    ],
+    ids=["map", "labels"],
+)
+def test_other_gaussian_models_replace_a_spike_by_their_own_mean(clean, shape):
+    model, x = energy.robust(clean, span=(-9, 9)), np.linspace(-1, 1, 16)
+    spiked = np.where(np.arange(16) == 5, 50, x)
+    found = inference.restore(KEY, model, model.init(KEY), spiked.reshape(1, *shape))
+    assert np.flatnonzero(found.switches < 0.5).tolist() == [5] and abs(found.values.ravel()[5]) < 0.1
+    assert_allclose(np.exp(found.components).sum(), 1, atol=1e-5)
+
+
 def test_a_pixels_colours_share_a_switch_and_the_model_is_an_ordinary_one(tmp_path):
     model = energy.robust(models.factor_mixture(27, 1), image_shape=(3, 3, 3))
     params = model.init(KEY)

@@ -15,6 +15,7 @@ from pgbm_jax.classifiers.parts import Features, Params, ReadOut, Task, renamed
 from pgbm_jax.classifiers.read_outs.convnet import CappedConvNet
 from pgbm_jax.classifiers.read_outs.own_scores import OwnScores
 from pgbm_jax.data import Part, clutter
+from pgbm_jax.data.dataset import MOST_CHANNELS
 from pgbm_jax.inference.restoring import GIBBS_SWEEPS
 from pgbm_jax.restoration import Restorer, fit_restorer
 from pgbm_jax.support.configs import setting
@@ -27,6 +28,7 @@ _TWO_TONED = 0.9  # The share of the variance that figure and ground explain in 
 _STANDARD_ERRORS = 2
 _FOLDS = 3
 _LEAST_GAIN = 2.0  # By how many times restoring must cut the squared error of random clutter.
+_CLEAN_SHARE = 0.01  # With less switched off, training images are clean, and the network learns them as they came.
 _GROUND, _GROUND_SHARE = 0.02, 0.25  # Clutter may lie behind where so many values are this dark.
 
 
@@ -73,7 +75,7 @@ class RobustGate(Features):
             choice = next((name for name in ("none", "factors") if name in start), "figure")
         if choice == "figure" or (choice == "auto" and _is_figure_on_ground(images, labels)):
             return self._figure.fit(task, start)
-        if choice != "none" and len(images) > 1:
+        if choice == "factors" or (choice == "auto" and len(images) > 1 and images.shape[-1] <= MOST_CHANNELS):
             behind = bool((images < _GROUND).mean() > _GROUND_SHARE)
             restorer = fit_restorer(images, labels, task.classes, behind=behind, seed=task.seed)
             if choice == "factors" or _helps(restorer, task):
@@ -107,6 +109,8 @@ class RobustGate(Features):
         if "none" in params or "own_scores" in params or self.open_gate:
             return task
         restored = _restorer(params, task.train.x).restore(task.train.x, sweeps=self.sweeps or None)
+        if np.mean(restored.switches < 0.5) < _CLEAN_SHARE:
+            return task
         return dataclasses.replace(task, train=Part(np.clip(restored.values, 0, 1), task.train.y))
 
     def apply(self, params: Params, inputs: Any, key: Array) -> Any:
