@@ -12,7 +12,7 @@ from pgbm_jax.estimators import PGBMClassifier
 from pgbm_jax.restoration.analysers import Design
 from tests import samples
 
-SMALL = {"conv_channels": (8, 8), "conv_hidden": (16,), "conv_epochs": 8, "conv_shift": 0, "conv_learning_rate": 0.01}
+SMALL = {"conv_channels": (8, 8), "conv_hidden": (16,), "conv_epochs": 40, "conv_shift": 0, "conv_learning_rate": 0.01}
 
 
 def covered(x):

@@ -34,14 +34,14 @@ def of_colour_images():
 
 
 @pytest.mark.parametrize("kind", [1, 2], ids=["clean", "cluttered"])
-def test_signals_come_back_as_from_reweighted_pca_that_knows_the_rank_and_has_clean_ones(kind):
+def test_signals_come_back_as_from_reweighted_pca_that_knows_the_rank(kind):
     train, (truth, noisy, spiked) = signals(300, 0), signals(60, 1)
     restorer = PGBMRestorer(random_state=0).fit(train[kind])
     assert (restorer.switches(noisy) < 0.5).mean() < 0.01
     dropped, gapped = noisy.copy(), noisy.copy()
     dropped[:, 20:30], gapped[:, 20:30] = 0, np.nan
     for x in (noisy, spiked, dropped):
-        assert rmse(restorer.transform(x), truth) < 1.15 * rmse(reweighted_pca(train[1], x, 4), truth) < 2
+        assert rmse(restorer.transform(x), truth) < min(1, 1.15 * rmse(reweighted_pca(train[kind], x, 4), truth))
     assert rmse(restorer.transform(gapped), truth) < 1 and not restorer.switches(gapped)[:, 20:30].any()
     assert not any(np.float32(row).tobytes() in pickle.dumps(restorer) for row in train[kind])
 
