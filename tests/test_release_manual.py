@@ -71,7 +71,10 @@ def test_the_model_of_a_line_uses_its_flags(line, bars_file, tmp_path, monkeypat
     values([command, *words])
     given = _cli.given_flags(module.Config(), values)
     settings = configs.flatten(module.configure(**given))
-    assert [name for name in given if settings[name] != configs.plain(given[name])] in ([], ["preset"])  # That gains its data set.
+    assert [name for name in given if settings[name] != configs.plain(given[name])] in (
+        [],
+        ["preset"],
+    )  # That gains its data set.
 
 
 @pytest.mark.parametrize("module", NAMES)

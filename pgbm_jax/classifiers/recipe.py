@@ -23,6 +23,7 @@ _ROWS_CHECKED = 500
 _LEAST_SPREAD = 1e-4
 _MOST_CONSTANT = 0.75
 _FAINT_RANGE = 0.1  # Inputs that span less than this are the likelier cause of that.
+_ROWS_COMPARED = 1000  # Validation rows that choose between two read-outs.
 _ROWS_SCORED_AT_ONCE = 100  # They may be images, for a ConvNet.
 
 
@@ -89,6 +90,8 @@ def fit(
     if start.params.get("energy") or not (scoring := features.rival(energy)):
         return _with_read_out(classifier, start, task, say)
     rival = dataclasses.replace(classifier, params=classifier.params | {"energy": scoring})
+    rows = np.random.default_rng(0).permutation(len(valid.y))[:_ROWS_COMPARED]
+    valid = Part(start.preprocessor.examples(valid.x)[rows], np.asarray(valid.y)[rows])
     if not (errors := np.sum(rival.predict_proba(valid.x).argmax(1) != valid.y)):
         return rival
     classifier = _with_read_out(classifier, start, task, say)

@@ -50,18 +50,18 @@ def textures(count, seed):
     return Part(np.float32([(one + np.roll(one, 1, axis)) / 2 for one, axis in zip(x, labels, strict=True)]), labels)
 
 
-def test_where_the_gate_cannot_help_the_model_is_the_cnn_and_leaves_images_alone():
+def test_where_the_gate_cannot_help_the_model_is_the_cnn_and_leaves_images_alone(monkeypatch):
+    monkeypatch.setattr(Design, "most_factors", lambda *_: 1)  # The posterior then cannot see a grain.
     train, valid, test = textures(200, 0), textures(40, 1), textures(40, 2)
     robust, cnn = (
         fit_classifier(Settings(model=model, **SMALL), train, valid, np.arange(2)) for model in ("robust-pgbm", "cnn")
     )
-    assert robust.choice.startswith("no clean model")
+    assert robust.choice.startswith("no clean model, so a ConvNet")
     assert_array_equal(robust.predict_proba(test.x), cnn.predict_proba(test.x))
     assert_array_equal(robust.restore(test.x), test.x)
 
 
 def test_a_network_reads_what_factors_restore_where_their_posterior_validates_worse(monkeypatch):
-    # With a single factor, the posterior cannot see a grain.
     monkeypatch.setattr(Design, "most_factors", lambda *_: 1)
     train, valid, test = textures(200, 0), textures(40, 1), textures(40, 2)
     settings = Settings(model="robust-pgbm", robust_clean_model="factors", **SMALL)

@@ -29,6 +29,7 @@ _STANDARD_ERRORS = 2
 _FOLDS = 3
 _LEAST_GAIN = 2.0  # By how many times restoring must cut the squared error of random clutter.
 _CLEAN_SHARE = 0.01  # With less switched off, training images are clean, and the network learns them as they came.
+_NONE = {"none": np.array(True)}
 _GROUND, _GROUND_SHARE = 0.02, 0.25  # Clutter may lie behind where so many values are this dark.
 
 
@@ -38,9 +39,9 @@ def _may_be_figure(gate: "RobustGate") -> bool:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RobustGate(Features):
-    """Its parameters are a `FigureModel`'s, or a `Restorer`'s under "factors", or else only the mark "none".
+    """Its parameters are a `FigureModel`'s, or a `Restorer`'s under "factors", or neither.
 
-    "own_scores" marks factors whose posterior classifies.
+    "none" marks that nothing is restored, and "own_scores" that the factors' posterior classifies.
     """
 
     prefix: ClassVar[str] = "robust_"
@@ -72,16 +73,17 @@ class RobustGate(Features):
         images, labels = task.labelled().train
         choice = self.clean_model
         if start:  # A later batch keeps the choice.
-            choice = next((name for name in ("none", "factors") if name in start), "figure")
+            is_idle = "none" in start and "own_scores" not in start
+            choice = "none" if is_idle else "factors" if "factors" in start else "figure"
         if choice == "figure" or (choice == "auto" and _is_figure_on_ground(images, labels)):
             return self._figure.fit(task, start)
-        if choice == "factors" or (choice == "auto" and len(images) > 1 and images.shape[-1] <= MOST_CHANNELS):
-            behind = bool((images < _GROUND).mean() > _GROUND_SHARE)
-            restorer = fit_restorer(images, labels, task.classes, behind=behind, seed=task.seed)
-            if choice == "factors" or _helps(restorer, task):
-                options = {name: np.array(getattr(restorer, name)) for name in ("behind", "second_cost", "usual_share")}
-                return {**(start or {}), "factors": restorer.params, "options": options}
-        return {"none": np.array(True)}
+        if choice == "none" or (choice == "auto" and (len(images) < 2 or images.shape[-1] > MOST_CHANNELS)):
+            return _NONE
+        behind = bool((images < _GROUND).mean() > _GROUND_SHARE)
+        restorer = fit_restorer(images, labels, task.classes, behind=behind, seed=task.seed)
+        options = {name: np.array(getattr(restorer, name)) for name in ("behind", "second_cost", "usual_share")}
+        params = {**(start or {}), "factors": restorer.params, "options": options}
+        return params if choice == "factors" or _helps(restorer, task) else params | _NONE
 
     def rival(self, params: Params) -> Params | None:
         return {**params, "own_scores": np.array(True)} if "factors" in params else None
@@ -96,7 +98,8 @@ class RobustGate(Features):
     def describe(self, params: Params) -> str:
         """What was chosen, in words."""
         if "none" in params:
-            return "no clean model, so a ConvNet reads the images as they are"
+            reader = "a mixture of factor analysers" if "own_scores" in params else "a ConvNet"
+            return f"no clean model, so {reader} reads the images as they are"
         if "model" in params:
             return "an RBM of a figure on a plain ground, read by a ConvNet"
         return (
@@ -121,7 +124,12 @@ class RobustGate(Features):
 
     def restored(self, params: Params, images: np.ndarray, key: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         if "none" in params:
-            return images, np.ones_like(images), images
+            seen = (
+                _restorer(params, images).restore(images, open_gate=True).components
+                if "own_scores" in params
+                else images
+            )
+            return np.asarray(seen), np.ones_like(images), images
         if "model" in params:
             channels = self._figure.channels(params, images, key)
             values, switches, _ = np.split(channels, 3, -1)
