@@ -201,7 +201,8 @@ class _Trainer:
         }
         emission = {"log_variances": np.log(pooled * np.array(_WIDER)), "cost": math.prod(shape[2:]) * noise.cost}
         params = priors | {"clean": clean, "emission": emission}
-        params["histogram_prior"] += is_image * _FLAT_SHARE * math.prod(shape[:2]) / len(priors["histogram_prior"])
+        histogram = priors["histogram_prior"]
+        params["histogram_prior"] = histogram + is_image * _FLAT_SHARE * math.prod(shape[:2]) / len(histogram)
         params["scales_prior"] = math.prod(shape[:2]) * np.array(_SCALE_COUNTS)
         return Restorer(
             shape, jax.tree.map(lambda part: np.asarray(part, np.float32), params), self.clutter, self.behind
