@@ -42,7 +42,7 @@ import os, pathlib, signal, time
 from pgbm_jax import checkpoints
 
 def digests(folder, original=checkpoints._digests):
-    if folder.match({checkpoint!r}):
+    if folder.match({checkpoint!r}) and not (folder / "SHA256SUMS").exists():  # Not again when it is read back.
         (waiting := pathlib.Path({waiting!r})).touch()
         while waiting.exists():
             time.sleep(0.01)
