@@ -273,7 +273,7 @@ def run_on_faces(data_dir, workdir, **flags):
 
 
 def test_a_short_hinted_run_finds_faces_better_than_the_central_box(data_dir, tmp_path):
-    results = run_on_faces(data_dir, tmp_path, examples=450, rounds=1, pretrain_epochs=3)
+    results = run_on_faces(data_dir, tmp_path, preset="few-classes", examples=450, rounds=1, pretrain_epochs=3)
     assert results["mean_iou"] > results["baselines"]["central_box"]["mean_iou"] + 0.1
 
 
