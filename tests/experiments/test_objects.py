@@ -136,7 +136,7 @@ def test_one_folder_gets_the_gate_for_objects_unless_it_is_asked_for_or_has_begu
         return localize.configure(images=str(images), features="dinov2", **flags).preset
 
     assert preset(found / "images") == preset(photographs / "images", gate="objects") == "objects"
-    assert preset(found / "images", filters=(4, 4)) == preset(photographs / "images") == "dinov2"
+    assert preset(found / "images", gate="convolutional") == preset(photographs / "images") == "dinov2"
     earlier = json.loads((Path(BACKBONE).parents[1] / "localisers/dinov2/run.json").read_text())
     (tmp_path / "run.json").write_text(json.dumps(earlier))
     given = {"images": str(found / "images"), "features": "dinov2"}

@@ -38,9 +38,10 @@ def test_a_moved_workdir_gives_its_paths_back(tmp_path):
         run(moved, tmp_path / "elsewhere")
 
 
-def test_a_run_of_another_user_asks_for_its_paths_and_then_resumes(tmp_path, monkeypatch):
+def test_a_run_of_another_user_asks_for_its_paths_and_then_resumes(bars_file, tmp_path, monkeypatch):
     dataset, workdir = str(tmp_path / "bars.npz"), tmp_path / "run"
     identity = {"command": "pgbm-digits", "source": dataset}
+    shutil.copy(bars_file, dataset)
 
     def resumed(**given):
         with _resuming.with_stored("pgbm-digits", digits.Config(), digits.configure, given, str(workdir)) as config:

@@ -103,7 +103,7 @@ def test_partial_fit_goes_on_with_the_chosen_columns():
 
 
 @pytest.mark.filterwarnings("ignore:Not modelled")
-def test_a_pickle_has_no_row_after_fit_and_never_a_column_that_is_not_modelled():
+def test_a_pickle_has_no_row_and_never_a_column_that_is_not_modelled():
     table = people().set_axis([f"customer {at}" for at in range(400)])
     y = table.pop("tall")
     fitted = PGBMClassifier(epochs=10, random_state=0).fit(table, y)
@@ -112,5 +112,5 @@ def test_a_pickle_has_no_row_after_fit_and_never_a_column_that_is_not_modelled()
         assert b"seen on day" not in stored and b"customer" not in stored
         assert not any(value.tobytes() in stored for value in table["weight"].to_numpy()[table["weight"] % 1 > 0])
     encoded = fitted.model_.inputs(table)
-    assert any(row.tobytes() in pickle.dumps(streamed) for row in encoded)
-    assert not any(row.tobytes() in pickle.dumps(fitted) for row in encoded[:40])
+    for stored in map(pickle.dumps, (fitted, streamed)):
+        assert not any(row.tobytes() in stored for row in encoded)
