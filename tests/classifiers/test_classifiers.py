@@ -100,7 +100,7 @@ def test_the_gated_image_is_withheld_from_half_of_the_examples_and_the_image_fro
             return batch[0]
 
     batch = (jnp.ones((400, 2, 2, 6)), None)
-    seen = convnet._HalfWithheld(Echo()).loss(jax.random.key(0), None, None, batch, np.ones(400))
+    seen = convnet._Withheld(Echo(), 1, 0.5).loss(jax.random.key(0), None, None, batch, np.ones(400))
     assert (seen[..., 3:] == 1).all()
     assert (seen[..., :3] == seen[:, :1, :1, :1]).all()
     assert 0.4 < seen[..., :3].mean() < 0.6

@@ -136,11 +136,11 @@ def test_the_papers_preset_has_no_hints_and_one_design_for_any_number_of_classes
         ({}, "few-classes"),
         ({"classes": ("rings",)}, "paper"),
         ({"classes": ("rings",), "epochs": 2, "seed": 1}, "paper"),
-        ({"classes": ("rings",), "centre": 0.4}, "few-classes"),
+        ({"classes": ("rings",), "centre": 0.4, "preset": "few-classes"}, "few-classes"),
         ({"classes": ("rings",), "gate": "plain"}, "few-classes"),
     ],
 )
-def test_one_class_gets_the_cpgdn_unless_a_flag_asks_for_hints(photographs, flags, preset):
+def test_one_class_gets_the_cpgdn_unless_another_model_is_named(photographs, flags, preset):
     assert localize.configure(images=str(photographs / "images"), **flags).preset == preset
 
 

@@ -6,7 +6,7 @@ import optax
 import pytest
 
 from pgbm_jax import learning, models
-from pgbm_jax.classifiers.read_outs.convnet import _HalfWithheld
+from pgbm_jax.classifiers.read_outs.convnet import _Withheld
 from pgbm_jax.energy import Evidence
 from pgbm_jax.localisation.selection import _EachClass
 from pgbm_jax.networks.augmentation import Augmented
@@ -32,6 +32,6 @@ def test_augmented_and_withheld_images_are_checked_before_training():
         def loss(self, key, params, carry, batch, weights):
             raise AssertionError
 
-    objective = _HalfWithheld(Augmented(Refusing(), 1, 0.0, False))
+    objective = _Withheld(Augmented(Refusing(), 1, 0.0, False), 1, 0.5)
     with pytest.raises(ValueError, match="Refused 6 images"):
         learning.train(jax.random.key(0), objective, optax.sgd(0.1), {}, (np.ones((6, 4, 4, 2)), np.ones(6)), epochs=1)
