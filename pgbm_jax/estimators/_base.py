@@ -58,7 +58,7 @@ class Estimator(Stamped, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
 
     def _first_examples(self, X: Any) -> np.ndarray:
         """The examples of a fit. Each value of an image counts as a feature."""
-        X = _listed(inputs.as_array(X))
+        X = listed(inputs.as_array(X))
         if getattr(X, "ndim", 2) <= 2:
             return _dense(validate_data(self, X, accept_sparse="csr"))
         X = np.asarray(X)
@@ -66,7 +66,7 @@ class Estimator(Stamped, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
 
     def _later_examples(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        if inputs.pictures(X) or getattr(X := _listed(X), "ndim", 2) > 2:
+        if inputs.pictures(X) or getattr(X := listed(X), "ndim", 2) > 2:
             return self.model_.preprocessor.examples(X)
         return _dense(validate_data(self, X, accept_sparse="csr", reset=False))
 
@@ -120,7 +120,7 @@ def hidden_sizes(hidden: Any) -> tuple[int, ...]:
     return tuple(np.asarray(hidden).tolist())
 
 
-def _listed(X: Any) -> Any:
+def listed(X: Any) -> Any:
     """A list of image arrays as one array."""
     return inputs.stacked_arrays(X) if isinstance(X, list | tuple) and X and np.ndim(X[0]) > 1 else X
 

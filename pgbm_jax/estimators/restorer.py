@@ -12,6 +12,7 @@ from pgbm_jax import limits
 from pgbm_jax.data import inputs
 from pgbm_jax.data.dataset import MOST_CHANNELS, are_images, is_channels_first, squeezed
 from pgbm_jax.data.encoding import Encoding, usual_range
+from pgbm_jax.estimators._base import listed
 from pgbm_jax.migration import Stamped
 from pgbm_jax.restoration import fit_restorer
 
@@ -80,9 +81,7 @@ class PGBMRestorer(Stamped, OneToOneFeatureMixin, TransformerMixin, BaseEstimato
 
     def _checked(self, X: Any, reset: bool) -> np.ndarray:
         """Each value of an image counts as a feature."""
-        X = inputs.as_array(X)
-        if isinstance(X, list | tuple) and X and np.ndim(X[0]) > 1:
-            X = inputs.stacked_arrays(X)
+        X = listed(inputs.as_array(X))
         if getattr(X, "ndim", 2) <= 2:
             return validate_data(self, X, reset=reset, ensure_all_finite="allow-nan")
         X = np.asarray(X)
