@@ -94,8 +94,8 @@ class Features(Step):
         """The read-out that suits what was fitted."""
         return read_out
 
-    def rival(self, params: Params) -> Params | None:
-        """Parameters under which the features are class scores. They are kept if they validate as well."""
+    def rivals(self, params: Params) -> tuple[Params, Params] | None:
+        """Parameters for the read-out, and others under which the features are class scores. Validation keeps one."""
         return None
 
     def restored(self, params: Params, images: np.ndarray, key: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

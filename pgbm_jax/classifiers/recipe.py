@@ -87,9 +87,9 @@ def fit(
     task = _task(start, train, valid, stages)
     classifier = _with_features(start, task, say)
     features, energy = classifier.parts.features, classifier.params.get("energy")
-    if start.params.get("energy") or not (scoring := features.rival(energy)):
+    if start.params.get("energy") or not (rivals := features.rivals(energy)):
         return _with_read_out(classifier, start, task, say)
-    rival = dataclasses.replace(classifier, params=classifier.params | {"energy": scoring})
+    classifier, rival = (dataclasses.replace(classifier, params=classifier.params | {"energy": one}) for one in rivals)
     rows = np.random.default_rng(0).permutation(len(valid.y))[:_ROWS_COMPARED]
     valid = Part(start.preprocessor.examples(valid.x)[rows], np.asarray(valid.y)[rows])
     if not (errors := np.sum(rival.predict_proba(valid.x).argmax(1) != valid.y)):

@@ -14,7 +14,7 @@ from pgbm_jax.energy import graph
 from pgbm_jax.energy.blocks import Block, State
 from pgbm_jax.energy.conditioned import Conditioned
 from pgbm_jax.energy.mixtures import component_energy
-from pgbm_jax.energy.products import matmul
+from pgbm_jax.energy.products import EXACT, matmul
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.energy.units import Categorical, Gaussian, Moments, Value
 from pgbm_jax.inference.variational import run_mean_field, variational_free_energy
@@ -98,8 +98,8 @@ class LinearGaussian(NamedTuple):
 
     def refined(self, before: Prediction, readings: Readings) -> Prediction:
         """The hidden units are solved for together, by weighted least squares, and integrated out."""
-        precision = jnp.eye(len(self.loadings)) + matmul(self.loadings * readings.precision, self.loadings.T)
-        factor = linalg.cholesky(precision, lower=True)
+        gram = jnp.inner(self.loadings * readings.precision, self.loadings, precision=EXACT)
+        factor = linalg.cholesky(jnp.eye(len(gram)) + gram, lower=True)
         u = linalg.cho_solve((factor, True), matmul(self.loadings, readings.weighted - readings.precision * self.mean))
         cost = self.cost + matmul(u, u) / 2 + jnp.log(jnp.diagonal(factor)).sum()
         return Prediction(self.mean + matmul(u, self.loadings), self.variance, cost)

@@ -12,9 +12,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.special import entr, logsumexp
 
+from pgbm_jax import hardware
 from pgbm_jax.energy.clutter import Transitions
 from pgbm_jax.energy.real_emission import SCALES, RealEmission
 from pgbm_jax.energy.terms import Params, Term
@@ -24,9 +26,8 @@ from pgbm_jax.inference.restored import Restored
 
 _STRETCH = 0.35  # The share of an example that a further start sets aside while it anneals.
 _ANNEALED = 0.6  # The share of the sweeps in which the noise narrows.
-_HEATS = 0.25  # The share that all candidates run, before the finalists go on alone.
-_FINALISTS = 8
-_FIRST_WIDTH = 0.5  # The noise's first variance, as a share of the mean squared miss of the prior's mean.
+_CUTS = {0.25: 16, 0.45: 8, 0.6: 4}  # After each share of the sweeps, so many candidates go on.
+_AT_ONCE = 4  # Candidates that a CPU sweeps together. More would leave its cache.
 
 
 class _Candidates(NamedTuple):
@@ -64,7 +65,7 @@ class _Gate:
     def first_width(self, prediction: Prediction) -> Array:
         """How many times wider the noise starts. So it is about as wide as the misses, whatever their scale."""
         misses = self.is_known * (self.x - self._by_channel(prediction.mean)) ** 2 / self._variances(prediction)[0]
-        return jnp.maximum(_FIRST_WIDTH * misses.sum() / jnp.maximum(self.is_known.sum(), 1), 1)
+        return jnp.maximum(misses.sum() / jnp.maximum(self.is_known.sum(), 1), 1)
 
     def swept(self, predictor: Any, behind: Array, aside: Array, belief: _Belief, width: Array) -> _Belief:
         """The histogram, the rates and the scales, then the switches, and then the hidden units.
@@ -151,6 +152,10 @@ def restore_reals(
     if others := given.keys() - of_clean - {block.name for block in (per, emission.depth, emission.cover) if block}:
         raise ValueError(f"For Gaussian units, restore infers {min(others)!r} itself, and cannot be given it.")
 
+    predictors_of = functools.partial(_predictors, parts["clean"], params["clean"], emission, components, mean)
+    is_alike = of_clean.isdisjoint(given) and LinearGaussian.suits(parts["clean"], emission.clean.name, {})
+    shared = predictors_of(x[0], {}) if is_alike else None
+
     def one(example: Array, given: Mapping[str, Any]) -> Restored:
         is_known = ~jnp.isnan(example).reshape(-1, emission.channels)
         values = jnp.nan_to_num(example).reshape(is_known.shape)
@@ -164,7 +169,7 @@ def restore_reals(
             given.get("cover"),
         )
         known = {name: value for name, value in given.items() if name in of_clean}
-        predictors = _predictors(parts["clean"], params["clean"], emission, components, mean, example, known)
+        predictors = shared or predictors_of(example, known)
         indices = given[per.name].argmax()[None] if per and per.name in given else jnp.arange(components)
         depths = given["depth"].argmax()[None] if "depth" in given else jnp.arange(2 if emission.depth else 1)
         indices, depths, tries = (part.ravel() for part in jnp.meshgrid(indices, depths, jnp.arange(starts)))
@@ -177,7 +182,9 @@ def restore_reals(
         shape = example.shape if emission.clean.map_rank else emission.clean.shape
         return Restored(values, switches, behind, clean.reshape(shape), jax.nn.log_softmax(by_component))
 
-    return jax.vmap(one)(x, given)
+    if hardware.is_accelerated():
+        return jax.vmap(one)(x, given)
+    return jax.lax.map(lambda row: one(*row), (x, given))
 
 
 def _predictors(
@@ -205,29 +212,44 @@ def _stretches(units: int, starts: int) -> Array:
 
 
 def _contest(gate: _Gate, candidates: _Candidates, sweeps: int) -> tuple[_Belief, Array, Array]:
-    """The finalists' beliefs, every candidate's bound, and the finalists' places among those."""
+    """Successive halving (Jamieson and Talwalkar, 2016), in which the candidates of least bound drop out.
 
-    def run(candidates: _Candidates, beliefs: _Belief, steps: Array) -> _Belief:
-        def sweep(beliefs: _Belief, step: Array) -> tuple[_Belief, None]:
-            width = first ** jnp.maximum(1 - (step + 1) / annealed, 0)
-            asides = candidates.asides & (step < annealed)
-            return jax.vmap(gate.swept, (0, 0, 0, 0, None))(*candidates[:2], asides, beliefs, width), None
-
-        return jax.lax.scan(sweep, beliefs, steps)[0]
-
-    annealed, steps = math.ceil(_ANNEALED * sweeps), jnp.arange(sweeps)
+    It gives the finalists' beliefs, how far each bound was behind the best when it last ran, and the finalists' places.
+    """
     beliefs = jax.vmap(gate.start)(candidates.predictors)
     first = jax.vmap(gate.first_width)(beliefs.prediction).min()
-    if len(beliefs.bound) <= _FINALISTS:
-        beliefs = run(candidates, beliefs, steps)
-        return beliefs, beliefs.bound, jnp.arange(len(beliefs.bound))
-    heats = math.ceil(_HEATS * sweeps)
-    beliefs = run(candidates, beliefs, steps[:heats])
-    _, finalists = jax.lax.top_k(beliefs.bound, _FINALISTS)
-    final = run(_taken(candidates, finalists), _taken(beliefs, finalists), steps[heats:])
-    # Those that were dropped stay as far behind as they then were.
-    bounds = beliefs.bound - beliefs.bound.max() + final.bound.max()
-    return final, bounds.at[finalists].set(final.bound), finalists
+    annealed, count = math.ceil(_ANNEALED * sweeps), len(beliefs.bound)
+    at_once = count if hardware.is_accelerated() else min(count, _AT_ONCE)
+
+    def heat(carried: tuple[_Belief, Array, Array], plan: Array) -> tuple[tuple[_Belief, Array, Array], None]:
+        (beliefs, order, gaps), (begin, end, running) = carried, plan
+
+        def run(group: Array, beliefs: _Belief) -> _Belief:
+            ranks = group * at_once + jnp.arange(at_once)
+            places = order[jnp.minimum(ranks, count - 1)]
+            own = _taken(candidates, places)
+
+            def sweep(step: Array, beliefs: _Belief) -> _Belief:
+                width = first ** jnp.maximum(1 - (step + 1) / annealed, 0)
+                return jax.vmap(gate.swept, (0, 0, 0, 0, None))(
+                    *own[:2], own.asides & (step < annealed), beliefs, width
+                )
+
+            swept = jax.lax.fori_loop(begin, end, sweep, _taken(beliefs, places))
+            kept = jnp.where(ranks < running, places, count)
+            return jax.tree.map(lambda whole, part: whole.at[kept].set(part, mode="drop"), beliefs, swept)
+
+        beliefs = jax.lax.fori_loop(0, (running + at_once - 1) // at_once, run, beliefs)
+        has_run = jnp.argsort(order) < running
+        bounds = jnp.where(has_run, beliefs.bound, -jnp.inf)
+        return (beliefs, jnp.argsort(-bounds), jnp.where(has_run, bounds - bounds.max(), gaps)), None
+
+    ends = [*(math.ceil(share * sweeps) for share in _CUTS), sweeps]
+    running = np.minimum([count, *_CUTS.values()], count)
+    plans = np.stack([[0, *ends[:-1]], ends, running], 1)
+    (beliefs, order, gaps), _ = jax.lax.scan(heat, (beliefs, jnp.arange(count), jnp.zeros(count)), plans)
+    finalists = order[: running[-1]]
+    return _taken(beliefs, finalists), gaps, finalists
 
 
 def _taken(tree: Any, places: Array) -> Any:

@@ -90,10 +90,10 @@ class Restorer:
         return inference.map_rows(restored, np.arange(len(x)), int(np.clip(size, 4, _MOST_AT_ONCE)))
 
     def _denoised(self, found: inference.Restored) -> inference.Restored:
-        """Each signal's projection on the factors of its likeliest component."""
+        """The projection of each signal's clean block on the factors of its likeliest component."""
         components, chosen = self.params["clean"]["components"], np.argmax(found.components, 1)
         means, loadings = components["mean"][chosen], components["loadings"]
-        factors = (np.asarray(found.values) - means)[:, None] @ np.linalg.pinv(loadings)[chosen]
+        factors = (np.asarray(found.clean) - means)[:, None] @ np.linalg.pinv(loadings)[chosen]
         return found._replace(values=means + (factors @ loadings[chosen])[:, 0])
 
 

@@ -38,12 +38,13 @@ _MOST_COMPONENTS = 40
 _POOLED_SHARE = 0.3  # Of each value's variance, so that one which hardly varied in training may still do so.
 _WIDER = (0.01, 6, 60)  # The noise's variance at each scale, over the mean of the clean model's.
 _SCALE_COUNTS = (1, 0.3, 0.3)  # The prior counts of those scales, for each unit.
-_SECOND_COSTS = (0.0, 0.25, 0.5)
+_SECOND_COSTS = (0.0, 0.18, 0.36)
 _MOST_HARM = 0.05  # The share of a clean example that a second pass may switch off.
 _ROWS_TRIED = 128
 _NEW_LIGHT = 0.015  # A deviation that new images have on top of what training showed.
 _FLAT_SHARE = 0.15  # Prior counts in a histogram, for each pixel. A dark face would else be its own clutter.
 _ORDINARY_MISS = 4  # In standard deviations.
+_CAUTION = 1.4  # A factor on the cost of that miss, since some clean examples are far from ordinary.
 _LEAST_IN_IMAGES = 2e-3**2  # The variance of half a level of 8 bits.
 _BRIGHTNESS = 0.3  # The deviation of an image's gain, which is one more factor.
 _WHITE_CORRELATION = 0.1
@@ -222,7 +223,7 @@ def _cost(variance: float) -> float:
     It is 0 for a model that is sharp beside the span. A vague one would else have all its values switched off.
     """
     densities = stats.norm.pdf(_ORDINARY_MISS * math.sqrt(variance), scale=np.sqrt(variance * (1 + np.array(_WIDER))))
-    return max(0.0, -math.log(np.average(densities, weights=_SCALE_COUNTS)))
+    return _CAUTION * max(0.0, -math.log(np.average(densities, weights=_SCALE_COUNTS)))
 
 
 def _clusters(rows: np.ndarray, best: Validated, count: int, seed: int) -> np.ndarray:

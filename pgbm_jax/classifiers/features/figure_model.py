@@ -31,6 +31,8 @@ _IMAGES_TRIED = 100
 _CLEAN_ERROR = 2e-3  # Images are clean if restoring changes them by a smaller mean square than this, which is 27 dB.
 _DIMMED_SHARE = 0.2  # Of the copies. The gate takes a faint figure for clutter, so the read-out must know such.
 _LEAST_GAIN = 0.3
+_MOVED_SHARE = 0.25  # Likewise for a figure that has moved. Half of these get no clutter.
+_MOST_SHIFT = 2
 _MOST_COPIES = 10  # Of each training image under sampled clutter.
 _MOST_VALUES_COPIED = 10**8  # Time and memory grow with these, so large images get fewer copies.
 
@@ -92,8 +94,10 @@ class FigureModel:
             ground = greys[0].argmax() / (figure_ground.LEVELS - 1)
             gains = np.where(rng.random(count) < _DIMMED_SHARE, rng.uniform(_LEAST_GAIN, 1, count), 1)
             sources += (1 - gains).astype(np.float32)[:, None, None, None] * (ground - sources)
-            copies = clutter.random_layers(rng, sources, greys)
-            parts.append(self._each(task, "restoring copies", params, copies, _in_float16))
+            moved = round(_MOVED_SHARE * count)
+            sources[:moved] = _shifted(rng, sources[:moved])
+            sources[moved // 2 :] = clutter.random_layers(rng, sources[moved // 2 :], greys)
+            parts.append(self._each(task, "restoring copies", params, sources, _in_float16))
         train = Part(np.concatenate(parts), np.concatenate([labels[kept], labels[rows]]))
         return dataclasses.replace(task, train=train, valid=Part(own[:0], labels[:0]))
 
@@ -142,6 +146,12 @@ class _CentredStage(TrainingStage):
     def descent(self, model: energy.Term | None, rows: int) -> optax.GradientTransformation:
         assert model is not None
         return learning.centred(model, super().descent(model, rows))
+
+
+def _shifted(rng: np.random.Generator, images: np.ndarray) -> np.ndarray:
+    padded = np.pad(images, [(0, 0), (_MOST_SHIFT,) * 2, (_MOST_SHIFT,) * 2, (0, 0)], "reflect")
+    windows = np.lib.stride_tricks.sliding_window_view(padded, images.shape[1:], (1, 2, 3))
+    return windows[np.arange(len(images)), *rng.integers(2 * _MOST_SHIFT + 1, size=(2, len(images))), 0]
 
 
 def _channels(found: inference.Restored, images: Any) -> Array:

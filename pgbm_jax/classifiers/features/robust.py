@@ -85,8 +85,10 @@ class RobustGate(Features):
         params = {**(start or {}), "factors": restorer.params, "options": options}
         return params if choice == "factors" or _helps(restorer, task) else params | _NONE
 
-    def rival(self, params: Params) -> Params | None:
-        return {**params, "own_scores": np.array(True)} if "factors" in params else None
+    def rivals(self, params: Params) -> tuple[Params, Params] | None:
+        if "factors" not in params:
+            return None
+        return _NONE if "none" in params else params, {**params, "own_scores": np.array(True)}
 
     def read_out_for(self, params: Params, read_out: ReadOut) -> ReadOut:
         if params and "own_scores" in params:

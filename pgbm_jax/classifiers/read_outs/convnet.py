@@ -22,7 +22,7 @@ from pgbm_jax.support.configs import fixed, setting
 
 _KERNEL_AREA = 3 * 3
 _MOST_SCALED_BY = 60_000  # Images. More would change their statistics by nothing, and take memory.
-_WITHHELD_RESTORATIONS = 0.15  # So that the network still reads a figure which the gate took for clutter.
+_WITHHELD_RESTORATIONS = 0.05  # So that the network still reads a figure which the gate took for clutter.
 _LEAST_DEVIATION = np.float32(1e-3)  # A constant channel must not be divided by 0.
 
 
@@ -127,7 +127,7 @@ class CappedConvNet(ConvNetReadOut):
     channels: tuple[int, ...] = (16, 32, 32, 32)
     learning_rate: float = 4e-3
     dropout: float = 0.0
-    most_updates: int = setting(24_000, "Fewer epochs are run where they would take more updates than this.", least=1)
+    most_updates: int = setting(32_000, "Fewer epochs are run where they would take more updates than this.", least=1)
 
     def plain(self) -> ConvNetReadOut:
         """For images without copies: the read-out of `cnn`, with those settings that differ from the defaults here."""
