@@ -19,6 +19,7 @@ COMMANDS = (
 )
 BACKBONES = ["huggingface_hub>=0.30", "safetensors>=0.4"]
 BENCHMARK = ["dwave-samplers>=1.6", "networkx>=3", "thrml>=0.1.4,<0.2"]
+OCEAN = ["dimod>=0.12.18,<0.13"]
 DOCS = [
     "latex2mathml>=3.77",
     "mkdocs>=1.6,<2",
@@ -29,6 +30,7 @@ DOCS = [
 # A new release of a checker finds new things to object to, so those two move only when someone moves them.
 TOOLS = [
     "biopython>=1.84",
+    "blackjax>=1.3",
     "ipykernel",
     "mypy>=2.5,<2.6",
     "nbclient",
@@ -59,7 +61,8 @@ setup(
         "backbones": BACKBONES,
         "benchmark": BENCHMARK,
         "docs": DOCS,
-        "dev": [*BACKBONES, *BENCHMARK, *DOCS, *TOOLS],
+        "ocean": OCEAN,
+        "dev": [*BACKBONES, *BENCHMARK, *DOCS, *OCEAN, *TOOLS],
     },
     entry_points={
         "console_scripts": [f"pgbm-{name.replace('_', '-')} = pgbm_experiments.{name}:main" for name in COMMANDS]

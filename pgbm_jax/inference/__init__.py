@@ -11,6 +11,7 @@ from pgbm_jax.inference.pseudo_likelihood import pseudo_likelihood
 from pgbm_jax.inference.restored import Restored
 from pgbm_jax.inference.restoring import restore
 from pgbm_jax.inference.tempering import Ladder, temper, tempering_sweep
+from pgbm_jax.inference.traces import Trace, sample
 from pgbm_jax.inference.variational import free_energy_bound, mean_field
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "Ladder",
     "Likelihood",
     "Restored",
+    "Trace",
     "anneal",
     "annealed_log_partition",
     "doubt",
@@ -36,6 +38,7 @@ __all__ = [
     "pseudo_likelihood",
     "random_state",
     "restore",
+    "sample",
     "temper",
     "tempering_sweep",
 ]

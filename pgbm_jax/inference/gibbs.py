@@ -86,8 +86,7 @@ def gibbs_sweep(
         (10, 4)
     """
     conditioned = Conditioned(model, params, given, like=state)
-    if beta is not None and (beta := checked_betas(conditioned, beta)).ndim:
-        raise ValueError(f"beta must be one number, not of the shape {beta.shape}. For a schedule, use anneal.")
+    beta = checked_beta(conditioned, beta)
     groups = None if order is None else tuple(map(tuple, order))
     sweep = _sweep_counted if isinstance(sweeps, int) else _sweep_traced
     return sweep(key, conditioned, checked_start(conditioned, state), beta, groups, sweeps)
@@ -147,6 +146,13 @@ def checked_start(conditioned: Conditioned, state: Mapping[str, Value]) -> dict[
     """Starting values as arrays of floats. They are checked here, while they are concrete."""
     conditioned.check_start(state)
     return {name: as_floats(value) for name, value in state.items()}
+
+
+def checked_beta(conditioned: Conditioned, beta: Any) -> Array | None:
+    """A single inverse temperature, or None."""
+    if beta is not None and (beta := checked_betas(conditioned, beta)).ndim:
+        raise ValueError(f"beta must be one number, not of the shape {beta.shape}. For a schedule, use anneal.")
+    return beta
 
 
 def checked_betas(conditioned: Conditioned, betas: Any) -> Array:

@@ -1,8 +1,8 @@
 """Parallel tempering, or replica exchange (Geyer, 1991; Hukushima and Nemoto, 1996)."""
 
 import functools
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,9 @@ from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.energy.units import Value
 from pgbm_jax.inference import paths
 from pgbm_jax.inference.gibbs import checked_betas
+from pgbm_jax.inference.traces import Observe, by_chain
 
+_UNSTARTED, _OUTWARD, _HOMEWARD = range(3)  # Where a state is on its round trip.
 _LEAST_REJECTION = 1e-3  # Keeps two rungs that always swap from merging.
 
 
@@ -30,11 +32,15 @@ class Ladder(NamedTuple):
         state: The values of all blocks, with the shape [temperatures, chains, ...].
         betas: Each rung's inverse temperature.
         swap_rates: The probability that each rung swaps with the next, as a mean over chains and sweeps.
+        draws: What was observed at the highest beta after each sweep, with each array as [chains, sweeps, ...].
+        round_trips: In each chain, how often a state went from the first rung to the last and back.
     """
 
     state: dict[str, Array]
     betas: Array
     swap_rates: Array
+    draws: Any
+    round_trips: Array
 
 
 def temper(
@@ -47,6 +53,7 @@ def temper(
     *,
     sweeps: int = 100,
     tuning_rounds: int = 0,
+    observe: Observe | None = None,
 ) -> Ladder:
     """Parallel tempering on a ladder of your own, whose rung k samples exp(-betas[k] E).
 
@@ -60,6 +67,7 @@ def temper(
         sweeps: How many sweeps to make on the final ladder, each followed by swaps between neighbours.
         tuning_rounds: Rounds of as many sweeps before those. After each, the inner rungs move so that all neighbours
             swap equally often (Syed, Bouchard-Côté, Deligiannidis and Doucet, 2022). The two ends stay.
+        observe: As for `sample`. By default the energy is recorded.
 
     Example:
         >>> import jax
@@ -74,21 +82,28 @@ def temper(
     if sweeps < 1 or tuning_rounds < 0:
         raise ValueError(f"sweeps must be at least 1 and tuning_rounds at least 0, not {sweeps} and {tuning_rounds}.")
     conditioned, ladder = _started(model, params, state, given, _count_temperatures(model, state, count))
-    return _temper(key, conditioned, ladder, checked_betas(conditioned, betas), sweeps, tuning_rounds)
+    return _temper(key, conditioned, ladder, checked_betas(conditioned, betas), sweeps, tuning_rounds, observe)
 
 
-@functools.partial(jax.jit, static_argnames=("sweeps", "rounds"))
-def _temper(key: Array, conditioned: Conditioned, ladder: State, betas: Array, sweeps: int, rounds: int) -> Ladder:
-    def one_round(index: Array, carried: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
-        ladder, betas, rates = carried
-        barrier = jnp.cumulative_sum(jnp.maximum(1 - rates, _LEAST_REJECTION), include_initial=True)
-        moved = jnp.interp(jnp.linspace(0, barrier[-1], len(betas))[1:-1], barrier, betas)
-        betas = jnp.where(index > 0, betas.at[1:-1].set(moved), betas)
-        ladder, rates = run_ladder(jax.random.fold_in(key, index), conditioned, ladder, betas, sweeps, base={})
-        return ladder, betas, rates
+@functools.partial(jax.jit, static_argnames=("sweeps", "rounds", "observe"))
+def _temper(
+    key: Array, conditioned: Conditioned, state: State, betas: Array, sweeps: int, rounds: int, observe: Observe | None
+) -> Ladder:
+    def record(ladder: State) -> Any:
+        coldest = jax.tree.map(lambda part: part[betas.argmax()], ladder)  # Tuning keeps the order.
+        return observe(conditioned.values(coldest)) if observe else conditioned.energy(coldest)
 
-    ladder, betas, rates = jax.lax.fori_loop(0, rounds + 1, one_round, (ladder, betas, jnp.zeros(len(betas) - 1)))
-    return Ladder(conditioned.values(ladder), betas, rates)
+    def run(index: Array | int, state: State, betas: Array) -> Ladder:
+        return run_ladder(jax.random.fold_in(key, index), conditioned, state, betas, sweeps, {}, record)
+
+    def one_round(index: Array, last: Ladder) -> Ladder:
+        barrier = jnp.cumulative_sum(jnp.maximum(1 - last.swap_rates, _LEAST_REJECTION), include_initial=True)
+        moved = jnp.interp(jnp.linspace(0, barrier[-1], len(betas))[1:-1], barrier, last.betas)
+        return run(index, last.state, jnp.where(index > 0, betas.at[1:-1].set(moved), betas))
+
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(run, 0, state, betas))
+    found = jax.lax.fori_loop(0, rounds + 1, one_round, blank._replace(state=state, betas=betas))
+    return found._replace(state=conditioned.values(found.state))
 
 
 def tempering_sweep(
@@ -129,7 +144,7 @@ def tempering_sweep(
     """
     count = _count_temperatures(model, state, temperatures)
     conditioned, ladder = _started(model, params, state, given, count)
-    return conditioned.values(run_ladder(key, conditioned, ladder, even_betas(count), sweeps)[0])
+    return conditioned.values(run_ladder(key, conditioned, ladder, even_betas(count), sweeps).state)
 
 
 def even_betas(temperatures: int) -> Array:
@@ -140,9 +155,15 @@ def even_betas(temperatures: int) -> Array:
 
 
 def run_ladder(
-    key: Array, conditioned: Conditioned, ladder: State, betas: Array, sweeps: int, base: State | None = None
-) -> tuple[State, Array]:
-    """Tempering on statistics: the ladder, and its mean swap rates. `base` is as for `paths.tempered`."""
+    key: Array,
+    conditioned: Conditioned,
+    ladder: State,
+    betas: Array,
+    sweeps: int,
+    base: State | None = None,
+    record: Callable[[State], Any] | None = None,
+) -> Ladder:
+    """Tempering on statistics, which the result's state holds too. `base` is as for `paths.tempered`."""
     groups = conditioned.groups()
     # The model's own biases would hold the hottest chains in one mode.
     hottest = paths.neutral_base(conditioned) if base is None else base
@@ -151,15 +172,24 @@ def run_ladder(
         state, _ = paths.tempered(conditioned, hottest, beta).sweep(key, state, groups)
         return state, paths.excess_energy(conditioned, hottest, state)
 
-    def sweep(index: Array, carried: tuple[State, Array]) -> tuple[State, Array]:
+    def sweep(index: Array, carried: tuple[Ladder, Array]) -> tuple[Ladder, Array]:
+        before, legs = carried
         sweep_key, swap_key = jax.random.split(jax.random.fold_in(key, index))
-        rungs = jax.vmap(advance)(jax.random.split(sweep_key, len(betas)), betas, carried[0])
-        rates = _swap_rates(rungs[1], betas)
+        state, excess = jax.vmap(advance)(jax.random.split(sweep_key, len(betas)), betas, before.state)
+        rates, trips = before.swap_rates + _swap_rates(excess, betas) / sweeps, before.round_trips
         for parity, parity_key in enumerate(jax.random.split(swap_key)):
-            rungs = _swap(parity_key, rungs, betas, parity)
-        return rungs[0], carried[1] + rates / sweeps
+            excess, (state, legs) = _swap(parity_key, excess, (state, legs), betas, parity)
+            trips += legs[0] == _HOMEWARD
+            legs = legs.at[0].set(_OUTWARD).at[-1].set(jnp.where(legs[-1] == _UNSTARTED, _UNSTARTED, _HOMEWARD))
+        draws = jax.tree.map(lambda trace, part: trace.at[index].set(part), before.draws, record and record(state))
+        return Ladder(state, betas, rates, draws, trips), legs
 
-    return jax.lax.fori_loop(0, sweeps, sweep, (dict(ladder), jnp.zeros(len(betas) - 1)))
+    legs = jnp.full((len(betas), *conditioned.batch_shape), _UNSTARTED, jnp.int32).at[0].set(_OUTWARD)
+    shapes = record and jax.eval_shape(record, ladder)
+    draws = jax.tree.map(lambda like: jnp.zeros((sweeps, *like.shape), like.dtype), shapes)
+    start = Ladder(dict(ladder), betas, jnp.zeros(len(betas) - 1), draws, jnp.zeros_like(legs[0]))
+    found, _ = jax.lax.fori_loop(0, sweeps, sweep, (start, legs))
+    return found._replace(draws=by_chain(found.draws, conditioned.batch_shape))
 
 
 def swap_rates(conditioned: Conditioned, ladder: State, betas: Array) -> Array:
@@ -198,11 +228,10 @@ def _log_swap_ratios(excess: Array, betas: Array) -> Array:
     return jnp.expand_dims(jnp.diff(betas), range(1, excess.ndim)) * jnp.diff(excess, axis=0)
 
 
-def _swap(key: Array, rungs: tuple[State, Array], betas: Array, parity: int) -> tuple[State, Array]:
+def _swap(key: Array, excess: Array, rungs: Any, betas: Array, parity: int) -> tuple[Array, Any]:
     """Metropolis exchanges within every other pair of neighbours, given each rung's energy above the base."""
-    excess = rungs[1]
     own = jnp.arange(len(excess))
     partner = jnp.clip(jnp.where(own % 2 == parity, own + 1, own - 1), 0, len(own) - 1)
     accepts = jnp.log(jax.random.uniform(key, excess.shape))[:-1] < _log_swap_ratios(excess, betas)
     accepted = accepts[jnp.minimum(own, partner).clip(max=len(own) - 2)]  # A rung without a partner takes itself.
-    return jax.tree.map(lambda part: jnp.where(aligned(accepted, part), part[partner], part), rungs)
+    return jax.tree.map(lambda part: jnp.where(aligned(accepted, part), part[partner], part), (excess, rungs))

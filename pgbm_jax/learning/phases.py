@@ -230,7 +230,7 @@ class ParallelTempering(NegativePhase):
     def draw(
         self, key: Array, data: Conditioned, posterior: Posterior, inference: Inference, carry: State
     ) -> tuple[State, State]:
-        ladder, _ = run_ladder(key, _unclamped_rung(data, carry), carry, even_betas(self.temperatures), self.steps)
+        ladder = run_ladder(key, _unclamped_rung(data, carry), carry, even_betas(self.temperatures), self.steps).state
         return jax.tree.map(lambda part: part[0], ladder), ladder
 
     def metrics(self, data: Conditioned, carry: State) -> dict[str, Array]:

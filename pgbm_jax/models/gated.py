@@ -116,6 +116,7 @@ def convolutional_pgbm(
     *,
     visible: Unit = _BINARY,
     dtype: str = "float32",
+    axes: int = 2,
 ) -> Term:
     """A PGBM on maps [height, width, channels], with one switch for all channels of a position.
 
@@ -128,6 +129,7 @@ def convolutional_pgbm(
         pool: The side of the pools, likewise. In a pool at most one unit of a filter is on. At 1 there are none.
         visible: The kind of the input units.
         dtype: Of the products, as for `dense`.
+        axes: 2 for images, or 1 for signals [length, channels], which have no pools.
 
     Returns:
         A model with a convolutional RBM's parameters under each of "component0", ..., and "switch_bias".
@@ -139,12 +141,15 @@ def convolutional_pgbm(
         >>> params["component1"]["weights"].shape
         (5, 5, 3, 4)
     """
-    v = Block("v", visible, (None, None, channels))
-    z = Block("z", Switch(len(filters)), (None, None))
+    if axes != 2 and (axes != 1 or np.max(pool) > 1):
+        raise ValueError(f"axes must be 2, or 1 for signals without pools. It is {axes}, and pool is {pool}.")
+    places = (None,) * axes
+    v = Block("v", visible, (*places, channels))
+    z = Block("z", Switch(len(filters)), places)
     if {np.shape(size), np.shape(pool)} - {(), (len(filters),)}:
         raise ValueError(f"size and pool each need one number, or {len(filters)}, not {size} and {pool}.")
     sizes, pools = (np.broadcast_to(given, len(filters)).tolist() for given in (size, pool))
-    groups = [Block(f"h{r}", _detectors(pools[r]), (None, None, n)) if n else None for r, n in enumerate(filters)]
+    groups = [Block(f"h{r}", _detectors(pools[r]), (*places, n)) if n else None for r, n in enumerate(filters)]
     components = _components(v, z, groups, lambda seen, h: conv(seen, h, sizes[groups.index(h)], dtype=dtype))
     return compose(**components, switch_bias=bias(z))
 

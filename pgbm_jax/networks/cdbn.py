@@ -19,21 +19,11 @@ from pgbm_jax.energy import Evidence, Pooled, Term, conditional
 from pgbm_jax.energy.terms import Params
 from pgbm_jax.inference import map_rows, mean_field
 from pgbm_jax.learning import Stages
-from pgbm_jax.networks.layer import Layer
+from pgbm_jax.networks.layer import EnergyModule, Layer
 from pgbm_jax.networks.projection import Projection
 
 Maps = Array | np.ndarray
 _RAREST = 1e-6  # Below this, one less a probability is mostly rounding, which a temperature would magnify.
-
-
-class _EnergyLayer(nnx.Module):
-    def __init__(self, model: Term, params: Params):
-        self.model = model
-        self.variables = nnx.data(jax.tree.map(lambda array: nnx.Param(jnp.asarray(array)), params))
-
-    @property
-    def params(self) -> Params:
-        return jax.tree.map(lambda variable: variable[...], self.variables, is_leaf=lambda x: isinstance(x, nnx.Param))
 
 
 class CDBN(nnx.Module):
@@ -44,7 +34,7 @@ class CDBN(nnx.Module):
     """
 
     def __init__(self, layers: Sequence[tuple[Term, Params]]):
-        self.layers = nnx.List([_EnergyLayer(*layer) for layer in layers])
+        self.layers = nnx.List([EnergyModule(*layer) for layer in layers])
 
     @classmethod
     def fit(
@@ -130,7 +120,7 @@ class CPGDN(nnx.Module):
     ):
         self.below = below
         self.projection = projection
-        self.gate = _EnergyLayer(*gate)
+        self.gate = EnergyModule(*gate)
         self.sweeps = sweeps
         self.temperature = temperature
 
@@ -229,6 +219,8 @@ def _checked(maps: Maps, present: Maps | None) -> tuple[np.ndarray, np.ndarray]:
 def _check_channels(models: Sequence[Term], channels: int) -> None:
     """Each model must read what the one below it gives."""
     for at, model in enumerate(models):
+        if model.block("v").map_rank != 2:
+            raise ValueError("A stack reads images, so each layer's block 'v' needs the shape (None, None, channels).")
         given = models[at - 1].block("h").fixed_shape[0] if at else channels
         if (wanted := model.block("v").fixed_shape[0]) != given:
             raise ValueError(f"A layer reads {wanted} channels, and what lies below it has {given}.")

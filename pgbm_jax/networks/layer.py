@@ -4,8 +4,10 @@ import dataclasses
 import math
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
+from flax import nnx
 from jax import Array
 from scipy.special import logit
 
@@ -55,8 +57,10 @@ class Layer:
     name: str | None = None
 
     def __post_init__(self) -> None:
-        if self.model.block("v").map_rank != 2:
-            raise ValueError("A layer must be convolutional: its block 'v' needs the shape (None, None, channels).")
+        if self.model.block("v").map_rank not in (1, 2):
+            raise ValueError(
+                "A layer must be convolutional: 'v' needs the shape (None, None, channels) or (None, channels)."
+            )
         if not 0 < self.activity < 1:
             raise ValueError(f"A layer's activity must lie between 0 and 1, not at {self.activity}.")
 
@@ -72,7 +76,7 @@ class Layer:
         stage = self.training or part_from(TrainingStage, self)
         return learning.train(
             key,
-            self.objective or self._default_objective(is_hinted="z" in data.values),
+            self.chosen_objective(is_hinted="z" in data.values),
             self.optimiser or stage.descent(self.model, len(data.values["v"])),
             self.initial_params(key, data) if self.start is None else self.start,
             data,
@@ -83,14 +87,18 @@ class Layer:
 
     def initial_params(self, key: Array, data: Evidence) -> Params:
         """Visible terms that match each channel's moments, and random filters whose units are as active as wanted."""
-        mean, variance = self._moments(data)
+        params = self.params_for_moments(key, *self._moments(data))
+        return jax.tree.map(lambda array: np.asarray(array, np.float32), params)
+
+    def params_for_moments(self, key: Array, mean: np.ndarray, variance: np.ndarray) -> Params:
+        """The same, given each channel's mean and variance. The key may be traced."""
         filters = {}
 
         def with_inputs(term: Term, params: Params) -> Params:
             if isinstance(term, Conv) and term.source.block.name == "v":
-                scaled = params * _START_DEVIATION / ((term.scale or 1) * term.size * math.sqrt(variance.sum()))
-                filters[term.target.block] = np.asarray(scaled)
-                return scaled
+                deviation = term.size ** (term.source.block.map_rank / 2) * math.sqrt(variance.sum())
+                filters[term.target.block] = params * _START_DEVIATION / ((term.scale or 1) * deviation)
+                return filters[term.target.block]
             if isinstance(term, Precision) and term.view.block.name == "v":
                 return np.log(np.maximum(1 / variance - term.floor, _LEAST_MOMENT))
             if isinstance(term, Bias) and term.view.block.name == "v":
@@ -102,12 +110,12 @@ class Layer:
 
         def with_activity(term: Term, params: Params) -> Params:
             if isinstance(term, Bias) and (block := term.view.block) in filters:
-                return logit(self.activity) - math.log(_pool_size(block)) - np.einsum("ijck,c->k", filters[block], mean)
+                mean_input = (filters[block] * mean[:, None]).reshape(-1, *block.fixed_shape).sum(0)
+                return logit(self.activity) - math.log(_pool_size(block)) - mean_input
             return params
 
         terms = self.model.map_leaves(lambda term: term)
-        params = jax.tree.map(with_activity, terms, jax.tree.map(with_inputs, terms, self.model.init(key)))
-        return jax.tree.map(lambda array: np.asarray(array, np.float32), params)
+        return jax.tree.map(with_activity, terms, jax.tree.map(with_inputs, terms, self.model.init(key)))
 
     def _moments(self, data: Evidence) -> tuple[np.ndarray, np.ndarray]:
         """Each channel's mean and variance, over the positions that are present in a sample of the maps."""
@@ -124,7 +132,10 @@ class Layer:
             )
         return rows.mean(0, float), np.maximum(rows.var(0, float), _LEAST_MOMENT)
 
-    def _default_objective(self, is_hinted: bool) -> learning.Objective:
+    def chosen_objective(self, is_hinted: bool = False) -> learning.Objective:
+        """`objective`, or else the default."""
+        if self.objective:
+            return self.objective
         hidden = hidden_blocks(self.model)
         target = self.activity / (_pool_size(self.model.block(hidden[0])) if hidden else 1)
         generative = sparse_contrastive(self.model, self.sweeps, target, _SPARSITY_GAIN)
@@ -132,6 +143,23 @@ class Layer:
             guidance = learning.SwitchGuidance(self.model, learning.MeanField(self.sweeps))
             return learning.combine((1, generative), (1, guidance))
         return generative
+
+
+class EnergyModule(nnx.Module):
+    """An energy whose parameters are Flax variables.
+
+    Attributes:
+        model: The energy.
+    """
+
+    def __init__(self, model: Term, params: Params):
+        self.model = model
+        self.variables = nnx.data(jax.tree.map(lambda array: nnx.Param(jnp.asarray(array, float)), params))
+
+    @property
+    def params(self) -> Params:
+        """The parameters, as `inference` and `save_model` take them."""
+        return jax.tree.map(lambda variable: variable[...], self.variables, is_leaf=lambda x: isinstance(x, nnx.Param))
 
 
 def sparse_contrastive(model: Term, sweeps: int, target: float, gain: float = 1.0) -> learning.Objective:
