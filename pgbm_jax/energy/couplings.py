@@ -1,9 +1,8 @@
 """Terms that join a block to itself. Each declares its graph, and is affine in the units of any one colour."""
 
 import dataclasses
-import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -12,11 +11,11 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from pgbm_jax.energy import products
-from pgbm_jax.energy._focus import OnColour, OnUnit
-from pgbm_jax.energy._tables import unfolded, weights_by_slot
+from pgbm_jax.energy._tables import Visit, unfolded, weights_by_slot
 from pgbm_jax.energy.blocks import Block, PaddedState, State
 from pgbm_jax.energy.evidence import aligned
 from pgbm_jax.energy.floats import as_floats
+from pgbm_jax.energy.local_fields import ByColour, ByTile, LocalField, Sweeping, Tile, on_values
 from pgbm_jax.energy.terms import Params, Term, checked, sum_trailing
 from pgbm_jax.energy.topology import AllPairs, Edges, Graph, Offsets
 from pgbm_jax.energy.units import Statistics, Switch, Unit
@@ -45,19 +44,21 @@ class Pairwise(Term):
 
     def energy(self, params: Array, state: State) -> Array:
         statistics = state[self.units.name]
-        if isinstance(statistics, OnColour):
-            return self._energy_of_colour(jnp.asarray(params), statistics)
         first, second = unfolded(self.edges.pairs.T)
         parts = [_as_rows(part, len(self.units.shape)) for part in _bonding(self.units.unit, statistics)]
         return -(params * _sum([(part[..., first, :] * part[..., second, :]).sum(-1) for part in parts])).sum(-1)
 
-    def _energy_of_colour(self, weights: Array, focus: OnColour) -> Array:
-        """The gradient of this is a gather of neighbours, where that of the whole energy is a slow scatter."""
-        by_slot = focus.take_up(self, lambda: weights_by_slot(focus.place.ordering, self.edges, weights))
-        field = functools.partial(focus.place.field, self.edges, weights, by_slot)
-        count = len(focus.packed) if isinstance(focus.unit, Switch) else 1
-        bonds = _sum([chosen * field(whole) for whole, chosen in zip(focus.packed[:count], focus.chosen, strict=False)])
-        return -sum_trailing(bonds, len(focus.unit.event_shape) * (count == 1)).sum(0)
+    def local_field(self, params: Array, state: State, sweeping: Sweeping) -> LocalField:
+        """A gather of neighbours, where the gradient of the whole energy is a slow scatter."""
+        if not isinstance(sweeping, ByColour) or sweeping.name != self.units.name:
+            return super().local_field(params, state, sweeping)
+        weights = jnp.asarray(params)
+        by_slot = weights_by_slot(sweeping.ordering, self.edges, weights)
+
+        def on_place(packed: Statistics, visit: Visit) -> Statistics:
+            return _on_bonding(sweeping.unit, packed, lambda part: visit.field(self.edges, weights, by_slot, part))
+
+        return LocalField(on_place)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,27 +139,37 @@ class Affinity(_KernelCoupling):
         return self._params(())
 
     def energy(self, params: Params, state: State) -> Array:
-        rank = len(self.units.shape)
+        vectors = jnp.concatenate(_bonding(self.units.unit, state[self.units.name]), -1)
+        values = _as_rows(vectors, len(self.units.shape))
+        return -params["weights"] * sum_trailing(values * products.matmul(self._matrix(params, state), values), 2) / 2
+
+    def local_field(self, params: Params, state: State, sweeping: Sweeping) -> LocalField:
+        """A few rows of the kernel."""
+        if not isinstance(sweeping, ByTile) or sweeping.name != self.units.name:
+            return super().local_field(params, state, sweeping)
+        matrix = params["weights"] * self._matrix(params, state)
+
+        def field(weights: Array, packed: Statistics) -> Statistics:
+            def of_part(part: Array) -> Array:
+                vectors = part.reshape(len(part), -1, *weights.shape[:-2])
+                fields = jnp.einsum("...ij,je...->ie...", weights, vectors, precision=products.EXACT)
+                return fields.reshape(-1, *part.shape[1:])
+
+            return _on_bonding(sweeping.unit, packed, of_part)
+
+        def within_tile(own: Statistics, tile: Tile, at: Array) -> Statistics:
+            return field(tile.of(jax.lax.dynamic_slice_in_dim(matrix, tile.first + at, 1, -2), -1), own)
+
+        return LocalField(lambda packed, tile: field(tile.of(matrix, -2), packed), within_tile)
+
+    def _matrix(self, params: Params, state: State) -> Array:
+        """The kernel of each pair of units, as [..., units, units]."""
         features = self.features.unit.value(state[self.features.name])
         present = jnp.ones_like(features[..., :1], bool)
         if isinstance(state, PaddedState) and self.units.map_rank:
             present &= aligned(state.present, present)
-
-        def matrix() -> Array:
-            return self._matrix(params, _as_rows(features, rank), _as_rows(present, rank)[..., 0])
-
-        def vectors(statistics: Statistics) -> Array:
-            return jnp.concatenate(_bonding(self.units.unit, statistics), -1)
-
-        if isinstance(focus := state[self.units.name], OnUnit):
-            row = jax.lax.dynamic_slice_in_dim(focus.take_up(self, matrix), focus.place, 1, -2)
-            field = products.matmul(row, vectors(focus.packed))
-            return -params["weights"] * sum_trailing(vectors(focus.chosen) * field, 2)
-        values = _as_rows(vectors(focus), rank)
-        return -params["weights"] * sum_trailing(values * products.matmul(matrix(), values), 2) / 2
-
-    def _matrix(self, params: Params, features: Array, present: Array) -> Array:
-        """The kernel of each pair of units, from features [..., units, features] and a mask [..., units]."""
+        rank = len(self.units.shape)
+        features, present = _as_rows(features, rank), _as_rows(present, rank)[..., 0]
         distances = _squared_distances(features, present)
         kernel = jnp.where(jnp.eye(present.shape[-1], dtype=bool), 0, self._kernel(params, distances))
         if not self.normalised:
@@ -301,6 +312,11 @@ def _bonding(unit: Unit, statistics: Statistics) -> list[Array]:
         return [part[..., None] for part in statistics]
     value = statistics[0]
     return [value.reshape(*value.shape[: value.ndim - len(unit.event_shape)], -1)]
+
+
+def _on_bonding(unit: Unit, packed: Statistics, field: Callable[[Array], Array]) -> Statistics:
+    """Natural parameters, from a field on each of the statistics that bond."""
+    return tuple(map(field, packed)) if isinstance(unit, Switch) else on_values(field(packed[0]), packed)
 
 
 def _ends(maps: Array, offset: tuple[int, ...], inner_rank: int) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ sharding. Discrete draws read all 32 bits, and so resolve probabilities down to 
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -41,6 +41,12 @@ def fold_in(key: Any, number: int | Array) -> Any:
         return jax.random.fold_in(key, number)
     word = _mix(jnp.asarray(number).astype(jnp.uint32))
     return Seeds(_mix(_mix(word ^ key.offset) + key.mask), _mix(_mix(~word ^ key.mask) + key.offset))
+
+
+def tabled(key: Array | Seeds, count: int) -> Callable[[Any], Seeds]:
+    """`fold_in` of a key's seeds, for numbers below `count`. One kernel finds all, where each would take its own."""
+    table = jax.lax.optimization_barrier(jnp.stack(fold_in(seeds(key), jnp.arange(count)), -1))
+    return lambda number: Seeds(*jax.lax.dynamic_index_in_dim(table, number, 0, False, allow_negative_indices=False))
 
 
 def bits(key: Array | Seeds, shape: tuple[int, ...]) -> Array:

@@ -10,10 +10,11 @@ import numpy as np
 from jax import Array
 
 from pgbm_jax.energy import products
-from pgbm_jax.energy._focus import OnUnit
+from pgbm_jax.energy._dense_fields import dense_field
 from pgbm_jax.energy._tables import unfolded
 from pgbm_jax.energy.blocks import Block, State
 from pgbm_jax.energy.evidence import on_host
+from pgbm_jax.energy.local_fields import ByTile, LocalField, Sweeping
 from pgbm_jax.energy.terms import Bias, Coupling, Params, Precision, Term, checked, params_at
 from pgbm_jax.energy.topology import AllPairs, Graph
 from pgbm_jax.energy.units import Categorical, Gaussian, Pooled, RectifiedLinear, Statistics, Unit
@@ -39,9 +40,7 @@ class Quadratic(Term):
         return matrix if self.per is None else jnp.tile(matrix, (*self.per.fixed_shape, 1, 1))
 
     def energy(self, params: Array, state: State) -> Array:
-        matrices = jnp.asarray(params if self.per else params[None])
-        focused = [block for block in self.joined if isinstance(state[block.name], OnUnit)]
-        energies = self._of_unit(matrices, state, *focused) if focused else self._of_all(matrices, state)
+        energies = self._of_all(jnp.asarray(params if self.per else params[None]), state)
         return (energies * self.per.unit.value(state[self.per.name])).sum(-1) if self.per else energies[..., 0]
 
     def weight_mask(self) -> bool:
@@ -56,31 +55,20 @@ class Quadratic(Term):
         squares = [_squares(block.unit, state[block.name], block.rank) for block in self.joined]
         return _half_form(couplings, x) + _on_diagonal(jnp.diagonal(matrices, 0, 1, 2), jnp.concatenate(squares, -1))
 
-    def _of_unit(self, matrices: Array, state: State, block: Block) -> Array:
-        """The part of the energy that one unit has, which takes only that unit's rows and columns of A."""
-        focus = state[block.name]
-        assert isinstance(focus, OnUnit)
-        rank, width = 1 + len(block.unit.event_shape), math.prod(block.unit.event_shape)
-        parts = [
-            _entries_first(own.unit, *((focus.packed, rank) if own == block else (state[own.name], own.rank)))
-            for own in self.joined
-        ]
-        start = sum(map(len, parts[: self.joined.index(block)]))
-
-        def couplings_of(first: Array) -> Array:
-            rows, columns = (jax.lax.dynamic_slice_in_dim(matrices, first, width, axis) for axis in (1, 2))
-            after = jnp.arange(rows.shape[-1]) - first
-            return jnp.where((after < 0) | (after >= width), rows + columns.mT, 0) / 2
-
-        # Unit by unit, the transposition stays in the cache.
-        firsts = start + width * jnp.arange(math.prod(block.sized(())))
-        couplings = focus.take_up(self, lambda: jax.lax.map(couplings_of, firsts))[focus.place]
-        fields = jnp.tensordot(couplings, jnp.concatenate(parts), 1, precision=products.EXACT)
-        fields = jnp.moveaxis(fields, (0, 1), (-2, -1))
-        linear = (fields * _entries(block.unit, focus.chosen, rank)[..., None, :]).sum(-1)
-        if not isinstance(block.unit, Gaussian):
-            return linear
-        return linear + _on_diagonal(matrices[:, start + focus.place, start + focus.place, None], focus.chosen[1])
+    def local_field(self, params: Array, state: State, sweeping: Sweeping) -> LocalField:
+        """Takes only the rows and columns of A that a tile has."""
+        if not isinstance(sweeping, ByTile) or sweeping.name not in self.graphs:
+            return super().local_field(params, state, sweeping)
+        block, sizes = self.block(sweeping.name), [math.prod(own.fixed_shape) for own in self.joined]
+        start = sum(sizes[: self.joined.index(block)])
+        own = slice(start, start + math.prod(block.fixed_shape))
+        shares = self.per.unit.value(state[self.per.name]) if self.per else None
+        field = dense_field(jnp.asarray(params if self.per else params[None])[:, own, own], shares, sweeping)
+        if self.joined == (block,) and not isinstance(block.unit, Gaussian):
+            return field
+        # With the block at zero, the gradient is what the other blocks and the diagonal add.
+        without = {**state, block.name: jax.tree.map(jnp.zeros_like, state[block.name])}
+        return field.plus(sweeping.constant(self, params, without))
 
     def _by_entry(self, by_block: Sequence[float]) -> np.ndarray:
         return np.repeat(by_block, [math.prod(block.fixed_shape) for block in self.joined])
@@ -94,11 +82,6 @@ class Quadratic(Term):
 def _entries(unit: Unit, statistics: Statistics, rank: int) -> Array:
     value = unit.value(statistics)
     return value.reshape(*value.shape[: value.ndim - rank], -1)
-
-
-def _entries_first(unit: Unit, statistics: Statistics, rank: int) -> Array:
-    value = unit.value(statistics)
-    return jnp.moveaxis(value, range(-rank, 0), range(rank)).reshape(-1, *value.shape[: value.ndim - rank])
 
 
 def _squares(unit: Unit, statistics: Statistics, rank: int) -> Array:

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from pgbm_jax.energy import draws, graph
-from pgbm_jax.energy._layouts import Carried, Rule, layout, takes_seeds
+from pgbm_jax.energy._layouts import layout
+from pgbm_jax.energy._layouts.base import Carried, Rule, takes_seeds
 from pgbm_jax.energy.blocks import State
 from pgbm_jax.energy.clamped import Clamped
 from pgbm_jax.energy.units import Statistics, Unit

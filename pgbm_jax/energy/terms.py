@@ -15,6 +15,7 @@ from jax import Array
 from pgbm_jax.energy import products
 from pgbm_jax.energy.blocks import Block, State, View
 from pgbm_jax.energy.floats import as_floats
+from pgbm_jax.energy.local_fields import LocalField, Sweeping
 from pgbm_jax.energy.topology import Edges, Graph, Offsets
 from pgbm_jax.energy.units import Gaussian, Pooled
 
@@ -55,6 +56,13 @@ class Term(abc.ABC):
         """The blocks that a leaf term needs to have given. The check finds those in which it is not affine anyway."""
         return ()
 
+    def local_field(self, params: Params, state: State, sweeping: Sweeping) -> LocalField:
+        """What the term adds to the natural parameters of a coupled block, for a few of its units at a time.
+
+        It is optional, and only saves time. By default the whole energy is differentiated for each colour.
+        """
+        return sweeping.differentiated(self, params, state)
+
     def weight_mask(self) -> Any:
         """Which parameters `weight_decay` acts on: True for all, False for none, or a tree of these like them."""
         return True
@@ -66,6 +74,10 @@ class Term(abc.ABC):
     def map_leaves(self, function: Callable[["Term"], Any]) -> Any:
         """A tree shaped like the parameters, with `function` of each leaf term."""
         return function(self)
+
+    def couples(self, name: str) -> bool:
+        """Whether it joins the units of this block to each other."""
+        return any(name in leaf.graphs for _, leaf in self.leaves())
 
     def block(self, name: str) -> Block:
         """The block with this name."""
@@ -181,6 +193,13 @@ class Composition(Term):
     def energy(self, params: Params, state: State) -> Array:
         first, *rest = (term.energy(params[name], state) for name, term in self.parts)
         return sum(rest, first)
+
+    def local_field(self, params: Params, state: State, sweeping: Sweeping) -> LocalField:
+        coupling = [name for name, term in self.parts if term.couples(sweeping.name)]
+        fields = [term.local_field(params[name], state, sweeping) for name, term in self.parts if name in coupling]
+        if others := tuple((name, term) for name, term in self.parts if name not in coupling):
+            fields.append(sweeping.differentiated(Composition(others), params, state))
+        return functools.reduce(LocalField.plus, fields)
 
     def weight_mask(self) -> dict[str, Any]:
         return {name: term.weight_mask() for name, term in self.parts}

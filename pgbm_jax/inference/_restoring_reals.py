@@ -25,6 +25,7 @@ from pgbm_jax.inference._predictors import LinearGaussian, MeanField, Prediction
 from pgbm_jax.inference.restored import Restored
 
 _STRETCH = 0.35  # The share of an example that a further start sets aside while it anneals.
+_MOST_STARTS_WITHOUT_TRUST = 4
 _ANNEALED = 0.6  # The share of the sweeps in which the noise narrows.
 _CUTS = {0.25: 16, 0.45: 8, 0.6: 4}  # After each share of the sweeps, so many candidates go on.
 _AT_ONCE = 4  # Candidates that a CPU sweeps together. More would leave its cache.
@@ -34,6 +35,7 @@ class _Candidates(NamedTuple):
     predictors: Any
     depths: Array
     asides: Array
+    trusts: Array
 
 
 class _Belief(NamedTuple):
@@ -67,11 +69,12 @@ class _Gate:
         misses = self.is_known * (self.x - self._by_channel(prediction.mean)) ** 2 / self._variances(prediction)[0]
         return jnp.maximum(misses.sum() / jnp.maximum(self.is_known.sum(), 1), 1)
 
-    def swept(self, predictor: Any, behind: Array, aside: Array, belief: _Belief, width: Array) -> _Belief:
+    def swept(self, candidate: _Candidates, belief: _Belief, width: Array) -> _Belief:
         """The histogram, the rates and the scales, then the switches, and then the hidden units.
 
-        Those do not see the units that are set `aside`.
+        Those do not see the units that the candidate sets aside. One that trusts keeps every switch on.
         """
+        predictor, behind, aside, trusts = candidate
         mean, variances = self._by_channel(belief.prediction.mean), self._variances(belief.prediction)
         scales = jnp.stack([part.sum() for part in belief.noise]) + 1 + self.params["scales_prior"]
         by_scale = [
@@ -91,7 +94,7 @@ class _Gate:
 
         counts = -jax.grad(self._transitions, 1)(belief.covered, jnp.zeros_like(self.params["transitions"]))
         (rates,) = self.transitions.rates.unit.mean((counts,))
-        covered = jax.nn.sigmoid(as_clutter - as_clean - jax.grad(self._transitions)(belief.covered, rates))
+        covered = ~trusts * jax.nn.sigmoid(as_clutter - as_clean - jax.grad(self._transitions)(belief.covered, rates))
         covered = covered if self.given_cover is None else self.given_cover[..., 1].ravel()
         noise = tuple((1 - covered) * self.is_known.any(0) * weight / total for weight in weights)
         bound = ((1 - covered) * as_clean + covered * as_clutter + entr(covered) + entr(1 - covered)).sum()
@@ -173,7 +176,7 @@ def restore_reals(
         indices = given[per.name].argmax()[None] if per and per.name in given else jnp.arange(components)
         depths = given["depth"].argmax()[None] if "depth" in given else jnp.arange(2 if emission.depth else 1)
         indices, depths, tries = (part.ravel() for part in jnp.meshgrid(indices, depths, jnp.arange(starts)))
-        candidates = _Candidates(_taken(predictors, indices), depths, _stretches(len(values), starts)[tries])
+        candidates = _Candidates(_taken(predictors, indices), depths, *_taken(_starts(len(values), starts), tries))
         beliefs, bounds, finalists = _contest(gate, candidates, sweeps)
         chances = jax.nn.softmax(beliefs.bound)
         found = (*jax.vmap(gate.summary)(depths[finalists], beliefs), depths[finalists].astype(float))
@@ -200,15 +203,17 @@ def _predictors(
     return jax.vmap(functools.partial(MeanField.of, model, params, {name: start}, given))(jnp.arange(count))
 
 
-def _stretches(units: int, starts: int) -> Array:
-    """What each start sets aside: at first nothing, and then stretches that overlap.
+def _starts(units: int, starts: int) -> tuple[Array, Array]:
+    """What each start sets aside while it anneals, and whether it trusts every value meanwhile.
 
-    A smooth model can bend to a long stretch of clutter, and no single switch then gains by turning off.
+    A smooth model can bend to a long stretch of clutter, and no single switch then gains by turning off. So all but
+    the first set aside stretches that overlap. The last of many trusts, since the histogram may claim a flat example.
     """
-    length = int(_STRETCH * units)
-    firsts = jnp.linspace(0, units - length, starts - 1)[:, None]
+    length, trusting = int(_STRETCH * units), int(starts > _MOST_STARTS_WITHOUT_TRUST)
+    firsts = jnp.linspace(0, units - length, starts - 1 - trusting)[:, None]
     places = jnp.arange(units)
-    return jnp.concatenate([jnp.zeros((1, units), bool), (places >= firsts) & (places < firsts + length)])
+    asides = jnp.pad((places >= firsts) & (places < firsts + length), [(1, trusting), (0, 0)])
+    return asides, jnp.arange(starts) >= starts - trusting
 
 
 def _contest(gate: _Gate, candidates: _Candidates, sweeps: int) -> tuple[_Belief, Array, Array]:
@@ -231,9 +236,8 @@ def _contest(gate: _Gate, candidates: _Candidates, sweeps: int) -> tuple[_Belief
 
             def sweep(step: Array, beliefs: _Belief) -> _Belief:
                 width = first ** jnp.maximum(1 - (step + 1) / annealed, 0)
-                return jax.vmap(gate.swept, (0, 0, 0, 0, None))(
-                    *own[:2], own.asides & (step < annealed), beliefs, width
-                )
+                now = own._replace(asides=own.asides & (step < annealed), trusts=own.trusts & (step < annealed))
+                return jax.vmap(gate.swept, (0, 0, None))(now, beliefs, width)
 
             swept = jax.lax.fori_loop(begin, end, sweep, _taken(beliefs, places))
             kept = jnp.where(ranks < running, places, count)

@@ -10,6 +10,7 @@ from jax import Array
 from pgbm_jax.energy.blocks import Block, State
 from pgbm_jax.energy.conditioned import Conditioned
 from pgbm_jax.energy.evidence import aligned
+from pgbm_jax.energy.local_fields import LocalField, Sweeping
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.energy.units import Statistics, Unit
 
@@ -117,6 +118,11 @@ class _Tempered(Term):
     def energy(self, params: Params, state: State) -> Array:
         own, base, beta = params
         return beta * self.model.energy(own, state) + (1 - beta) * _Independent(self.blocks).energy(base, state)
+
+    def local_field(self, params: Params, state: State, sweeping: Sweeping) -> LocalField:
+        own, base, beta = params
+        of_base = sweeping.constant(_Independent(self.blocks), base, state)
+        return self.model.local_field(own, state, sweeping).times(beta).plus(of_base.times(1 - beta))
 
     def leaves(self) -> Iterator[tuple[tuple[str, ...], Term]]:
         return self.model.leaves()

@@ -51,8 +51,8 @@ def restore(
         given: Any other blocks that are known, for each example or for all: a label, a context, or the "depth", which
             is [1, 0] for clutter in front and [0, 1] for clutter behind. Gaussian units also take their "cover".
         sweeps: Those of each chain, whose second half is averaged. By default 32, or 24 for Gaussian units.
-        chains: How many each depth gets. For Gaussian units they are starts, of which all but the first set another
-            stretch of the example aside. Several help where a smooth signal has long bursts or dropouts.
+        chains: How many each depth gets. For Gaussian units they are starts, most of which set another stretch of the
+            example aside. Several help where a smooth signal has long bursts or dropouts.
         mean: The clean block's mean over the training set, in the values that the clean model learned from. Chains
             that start from it find the input sooner.
 

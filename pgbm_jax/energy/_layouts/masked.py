@@ -1,0 +1,31 @@
+"""The layout of maps whose positions are joined at fixed offsets."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from pgbm_jax.energy._layouts.base import Carried, Layout, Rule, loop
+from pgbm_jax.energy._tables import UNROLLED_COLOURS
+from pgbm_jax.energy.blocks import State
+from pgbm_jax.energy.evidence import aligned
+from pgbm_jax.energy.units import Statistics
+
+
+class Masked(Layout):
+    """Works out all units, and keeps those of the colour."""
+
+    def in_turn(self, state: State, carried: Carried, colours: list[int], key: Array | None, rule: Rule) -> Carried:
+        clamped, name, key_of = self.clamped, self.name, self._keys(key, self.colouring.count)
+
+        def step(carried: Carried, colour: Any) -> Carried:
+            natural = clamped.naturals({**state, name: carried[0]}, [name])[name]
+            updated = clamped.settle(name, rule(self.unit, key_of(colour), natural, carried[0]))
+            mask = clamped.of_colour(name, colour)
+            return _where(mask, updated, carried[0]), _where(mask, natural, carried[1])
+
+        return loop(step, carried, colours, self.colouring.count <= UNROLLED_COLOURS)
+
+
+def _where(mask: Array, chosen: Statistics, other: Statistics) -> Statistics:
+    return tuple(jnp.where(aligned(mask, new), new, old) for new, old in zip(chosen, other, strict=True))

@@ -1,0 +1,134 @@
+"""The layout of a block whose units are all joined, so that each is a colour."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from pgbm_jax import hardware
+from pgbm_jax.energy import draws
+from pgbm_jax.energy._layouts.base import Carried, Rule, Sliced, loop, put, settled, take
+from pgbm_jax.energy._tables import rows
+from pgbm_jax.energy.blocks import State
+from pgbm_jax.energy.clamped import Clamped
+from pgbm_jax.energy.colouring import Colouring
+from pgbm_jax.energy.local_fields import ByTile, LocalField, Tile
+from pgbm_jax.energy.units import Categorical, Statistics
+
+_TILE = 14  # Units. The work within a tile grows with this, and the passes over the block fall.
+_MOST_INVERTED_STATES = 32  # The running sum is unrolled, so compile time grows with the states.
+
+
+class Tiled(Sliced):
+    """Finds the field of all other units on a tile at once, and then updates the tile's units in turn.
+
+    The chains come last, so that a unit's draw is vectorised over them.
+    """
+
+    def __init__(self, clamped: Clamped, name: str, colouring: Colouring):
+        super().__init__(clamped, name, colouring)
+        self._batch_axes = tuple(range(len(clamped.batch_shape)))
+        self._last_axes = tuple(range(-len(clamped.batch_shape), 0))
+        self._held: tuple[LocalField, ByTile] | None = None
+
+    def _packed_array(self, array: Array) -> Array:
+        return jnp.moveaxis(self._flat(array), self._batch_axes, self._last_axes)
+
+    def _batch_first(self, packed: Statistics) -> Statistics:
+        return tuple(jnp.moveaxis(part, self._last_axes, self._batch_axes) for part in packed)
+
+    def unpack(self, packed: Statistics) -> Statistics:
+        shape, rank = self.clamped.shape(self.name), len(self._batch_axes)
+        return tuple(part.reshape(shape + part.shape[rank + 1 :]) for part in self._batch_first(packed))
+
+    def batch_axis(self, packed: Array) -> int:
+        return packed.ndim - len(self._batch_axes)
+
+    def total(self, per_unit: Array) -> Array:
+        return per_unit.reshape(-1, *self.clamped.batch_shape).sum(0)
+
+    def hold(self, state: State) -> None:
+        self._held = self._field(state, _TILE)
+
+    def _field(self, state: State, most: int) -> tuple[LocalField, ByTile]:
+        """The tiles are of one length, so the last may begin within the one before."""
+        self.clamped.check([self.name])
+        units = self.colouring.count
+        length = math.ceil(units / math.ceil(units / most))
+        firsts = tuple(min(first, units - length) for first in range(0, units, length))
+        sweeping = ByTile(self.name, self.unit, self._differentiated, self._constant, firsts, length)
+        field = self.clamped.model.local_field(self.clamped.params, self._padded(state), sweeping)
+        return (field, sweeping) if field.within_tile or length == 1 else self._field(state, 1)
+
+    def in_turn(self, state: State, carried: Carried, colours: list[int], key: Array | None, rule: Rule) -> Carried:
+        is_whole = colours == list(range(self.colouring.count))
+        field, sweeping = self._held if self._held and is_whole else self._field(state, _TILE if is_whole else 1)
+        evidence, key_of, length = self._evidence(), self._keys(key, self.colouring.count), sweeping.length
+        overlap = -self.colouring.count % length
+        unit, states, is_one_hot = self.unit, None, False
+        if type(unit) is Categorical and key is not None:
+            states, is_one_hot = _numbers(carried[0]), ((carried[0][0] == 0) | (carried[0][0] == 1)).all()
+            if hardware.is_accelerated():
+                unit = _ByNoise(unit.states)
+            elif unit.states <= _MOST_INVERTED_STATES:
+                unit = _ByState(unit.states)
+
+        def sweep_tile(carried: tuple[Carried, Any], number: Any) -> tuple[Carried, Any]:
+            (packed, naturals), states = carried
+            tile = Tile(number, rows(jnp.asarray(sweeping.firsts), number), length, states, is_one_hot)
+            own = take(packed, tile)
+            if length > 1:  # Taking its field away afterwards would cancel, if weights are large.
+                packed = put(packed, tuple(map(jnp.zeros_like, own)), tile)
+            outer = field.on_place(packed, tile)
+            noise = draws.gumbel(key_of(number), own[0].shape) if isinstance(unit, _ByNoise) else None
+            noise = jax.lax.optimization_barrier(noise)
+
+            def step(carried: Carried, at: Any) -> Carried:
+                one, place = Tile(at, at, 1), Tile(at, tile.first + at, 1)
+                natural, old = take(outer, one), take(carried[0], one)
+                if field.within_tile and length > 1:
+                    natural = tuple(map(jnp.add, natural, field.within_tile(carried[0], tile, at)))
+                own_key = key_of(place.first) if noise is None else self._batch_first((one.of(noise),))[0]
+                updated = rule(unit, own_key, self._batch_first(natural), self._batch_first(old))
+                if evidence:
+                    updated = settled(updated, self._batch_first(take(evidence, place)))
+                new = tuple(jnp.moveaxis(part, self._batch_axes, self._last_axes) for part in updated), natural
+                if overlap and not (isinstance(at, int) and at >= overlap):
+                    is_due = place.first >= number * length
+                    new = jax.tree.map(lambda *both: jnp.where(is_due, *both), new, (old, take(carried[1], one)))
+                return put(carried[0], new[0], one), put(carried[1], new[1], one)
+
+            own, natural = loop(step, (own, take(naturals, tile)), range(length), hardware.is_accelerated())
+            states = states if states is None else put((states,), (_numbers(own),), tile)[0]
+            return (put(packed, own, tile), put(naturals, natural, tile)), states
+
+        numbers = np.arange(len(sweeping.firsts)) if is_whole else np.array(colours)
+        return jax.lax.scan(lambda *both: (sweep_tile(*both), None), (carried, states), numbers)[0][0]
+
+
+def _numbers(packed: Statistics) -> Array:
+    """The states of one-hot units."""
+    (one_hot,) = packed
+    numbers = jnp.expand_dims(jnp.arange(one_hot.shape[1], dtype=float), range(1, one_hot.ndim - 1))
+    return (one_hot * numbers).sum(1).astype(jnp.int32)
+
+
+@dataclasses.dataclass(frozen=True)
+class _ByState(Categorical):
+    """Drawn by inverting the distribution function, which spares two logarithms for each state."""
+
+    def sample(self, key: Array, natural: Statistics) -> Statistics:
+        chosen = draws.choice(key, list(jax.nn.softmax(jnp.moveaxis(natural[0], -1, 0), 0)))
+        return (jnp.moveaxis(jax.nn.one_hot(chosen, self.states, axis=0), 0, -1),)
+
+
+@dataclasses.dataclass(frozen=True)
+class _ByNoise(Categorical):
+    """Takes Gumbel noise in place of a key. That is drawn for a whole tile, so a unit's draw is one short kernel."""
+
+    def sample(self, key: Array, natural: Statistics) -> Statistics:
+        return (jax.nn.one_hot(jnp.argmax(natural[0] + key, -1), self.states),)
