@@ -21,7 +21,7 @@ nav:
   - Library:
       - Composing energies: tutorial.md
       - Couplings and contexts: couplings.md
-      - Temperature: temperature.md
+      - Sampling and annealing: temperature.md
       - Training: training.md
       - Estimators: estimators.md
       - Speed and scale: speed.md

@@ -60,7 +60,7 @@ setup(
     extras_require={
         "backbones": BACKBONES,
         "benchmark": BENCHMARK,
-        "docs": DOCS,
+        "docs": [*DOCS, *OCEAN],
         "ocean": OCEAN,
         "dev": [*BACKBONES, *BENCHMARK, *DOCS, *OCEAN, *TOOLS],
     },

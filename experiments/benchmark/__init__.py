@@ -1,6 +1,6 @@
 """Measures the library's speed against NumPy, scikit-learn, its peers and the machine's own limits.
 
-pgbm-benchmark --output=FILE [--parts=training,samplers,dense,maxcut,device]
+pgbm-benchmark --output=FILE [--parts=training,samplers,dense,maxcut,device,kernels]
 
 Run it on an idle machine. It takes five to ten minutes. THRML and dwave-samplers are left out unless the extra
 "benchmark" is installed, and PyTorch unless that is.
@@ -16,7 +16,7 @@ from typing import Any
 import threadpoolctl
 
 from pgbm_experiments import _cli
-from pgbm_experiments.benchmark import baselines, dense, device, maxcut, sampling, training
+from pgbm_experiments.benchmark import baselines, dense, device, kernels, maxcut, sampling, training
 from pgbm_experiments.benchmark.samplers import SamplerSizes
 from pgbm_experiments.benchmark.timer import Timer
 from pgbm_experiments.benchmark.workloads import Sizes
@@ -25,7 +25,7 @@ from pgbm_jax.storage import disk
 from pgbm_jax.support import configs
 from pgbm_jax.support.configs import setting
 
-_PARTS = ("training", "samplers", "dense", "maxcut", "device")
+_PARTS = ("training", "samplers", "dense", "maxcut", "device", "kernels")
 _RESTARTED = "PGBM_BLAS_KERNEL_CHOSEN"
 
 
@@ -35,7 +35,7 @@ class Config:
 
     output: str = setting("", "The JSON file to write.")
     rounds: int = setting(9, "How often each workload is timed, if time allows. The median counts.", least=1)
-    parts: tuple[str, ...] = setting(_PARTS, "What to measure.")
+    parts: tuple[str, ...] = setting(_PARTS[:-1], "What to measure. The part kernels needs the CUDA plugin.")
     graphs: tuple[str, ...] = setting((), "Files in Gset's format for maxcut. By default, two graphs are drawn.")
 
 
@@ -53,15 +53,16 @@ def run(config: Config, sizes: Sizes | None = None, sampler_sizes: SamplerSizes 
         "dense": lambda: dense.measure(timer, sampler_sizes),
         "maxcut": lambda: maxcut.measure(timer, graphs, sampler_sizes),
         "device": lambda: device.measure(timer, device.DeviceSizes.of_this_device()),
+        "kernels": kernels.measure,
     }
     with disk.replacing(Path(config.output)) as partial, partial.open("w", encoding="utf-8") as file:
         figures = {name: value for part in config.parts for name, value in parts[part]().items()}
-        kernels = {pool.get("architecture") for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"}
+        blas = {pool.get("architecture") for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"}
         results = {
             **{name: round(value, 3) for name, value in figures.items()},
             "compile_seconds": timer.compile_seconds,
             "default_precision": product_dtype(),
-            "blas_kernel": ", ".join(sorted(filter(None, kernels))),
+            "blas_kernel": ", ".join(sorted(filter(None, blas))),
             "device": describe_device(),
         }
         file.write(json.dumps(results, indent=2) + "\n")

@@ -32,7 +32,7 @@ def measure(timer: Timer, sizes: SamplerSizes) -> dict[str, float]:
             f"{name}_milliseconds": 1000 * times[-1] / _SWEEPS,
             f"{name}_vs_numpy": seconds["numpy"] / times[-1],
         }
-    return figures | {"dense_potts_power": math.log(times[1] / times[0], sizes.dense_sites[1] / sizes.dense_sites[0])}
+    return figures | {"dense_potts_power": math.log(times[-1] / times[0], sizes.dense_sites[-1] / sizes.dense_sites[0])}
 
 
 def problem(sites: int, states: int, chains: int) -> tuple[Params, np.ndarray]:

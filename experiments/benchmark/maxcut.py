@@ -1,11 +1,12 @@
 """Simulated annealing on MaxCut: the time to the mean cut of dwave-samplers, which has the extra "benchmark"."""
 
+import functools
 import importlib.util
 import itertools
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,8 +18,20 @@ from pgbm_jax.energy import lattice_edges
 from pgbm_jax.support.progress import warn
 
 _BETAS = (0.15, 4.0)  # Both annealers go from one to the other geometrically. They suit weights of about 1.
-_MULTIPLES = (0.5, 0.7, 1, 1.4, 2, 2.8, 4)  # Of the peer's sweeps. The least that reaches its mean cut is timed.
-_TRIAL_RUNS = 8  # Mean cuts that are averaged to choose among those.
+_MULTIPLES = (
+    0.5,
+    0.6,
+    0.7,
+    0.85,
+    1,
+    1.2,
+    1.4,
+    2,
+    2.8,
+    4,
+)  # Of the peer's sweeps. The least that reaches its cut is timed.
+_OTHER_SCALE = 1e-3 * np.pi  # For the weights under the library's own betas, which are told nothing of it.
+_TRIAL_RUNS = 16  # Mean cuts that are averaged to choose among those.
 _DENSE_DEGREE = 48  # That of Gset's first graphs.
 
 
@@ -60,37 +73,36 @@ def measure(timer: Timer, problems: dict[str, Graph], sizes: SamplerSizes) -> di
         warn("dwave-samplers is not installed, and so is left out. It is in the extra pgbm-jax[benchmark].")
     figures: dict[str, float] = {}
     for title, graph in problems.items():
-        name, sweeps = f"maxcut_{title}", sizes.maxcut_sweeps
-        runs = {}
+        name, runs = f"maxcut_{title}", {}
         if has_peer:
-            runs["dwave"] = peer_cuts(graph, sizes.chains, sweeps)
-            goal = _trial(runs["dwave"])
-            for sweeps in (round(multiple * sizes.maxcut_sweeps) for multiple in _MULTIPLES):
-                if _trial(library_cuts(graph, sizes.chains, sweeps)) >= goal:
-                    break
+            runs[f"{name}_dwave"] = peer_cuts(graph, sizes.chains, sizes.maxcut_sweeps)
+        goal = _trial(runs[f"{name}_dwave"]) if has_peer else None
+        for own, own_betas in ((name, False), (f"{name}_own_betas", True)):
+            cuts_at = functools.partial(library_cuts, graph, sizes.chains, own_betas=own_betas)
+            sweeps = sizes.maxcut_sweeps if goal is None else _fewest(cuts_at, goal, sizes.maxcut_sweeps)
+            figures[f"{own}_sweeps"], runs[f"library_{own}"] = sweeps, cuts_at(sweeps, _TRIAL_RUNS)
         jax.clear_caches()  # So that the first round compiles.
-        runs[f"library_{name}"] = library_cuts(graph, sizes.chains, sweeps, first_seed=_TRIAL_RUNS)
         cuts: dict[str, list[float]] = {who: [] for who in runs}
         seconds = timer.compare({who: map(cuts[who].append, run) for who, run in runs.items()})
-        ours = seconds[f"library_{name}"]
-        figures |= {f"{name}_sweeps": sweeps, f"{name}_seconds": ours}
-        figures[f"{name}_cut"] = statistics.mean(cuts[f"library_{name}"])
-        if has_peer:
-            figures |= {
-                f"{name}_dwave_cut": statistics.mean(cuts["dwave"]),
-                f"{name}_vs_dwave": seconds["dwave"] / ours,
-            }
+        for who in runs:
+            own = who.removeprefix("library_")
+            figures |= {f"{own}_seconds": seconds[who], f"{own}_cut": statistics.mean(cuts[who])}
+            if has_peer and own != who:
+                figures[f"{own}_vs_dwave"] = seconds[f"{name}_dwave"] / seconds[who]
     return figures
 
 
-def library_cuts(graph: Graph, chains: int, sweeps: int, first_seed: int = 0) -> Iterator[float]:
+def library_cuts(
+    graph: Graph, chains: int, sweeps: int, first_seed: int = 0, own_betas: bool = False
+) -> Iterator[float]:
     """The mean cut of one run after another."""
     model = models.ising(graph.nodes, graph.edges)
-    params = {"bonds": -graph.weights, "bias": np.zeros(graph.nodes, np.float32)}
-    betas = np.geomspace(*_BETAS, sweeps)
+    scale = _OTHER_SCALE if own_betas else 1
+    params = {"bonds": -np.float32(scale) * graph.weights, "bias": np.zeros(graph.nodes, np.float32)}
+    schedule: dict[str, Any] = {"sweeps": sweeps} if own_betas else {"betas": np.geomspace(*_BETAS, sweeps)}
     for seed in itertools.count(first_seed):
         start = {"s": np.random.default_rng(seed).choice(np.array([-1, 1], np.float32), (chains, graph.nodes))}
-        yield _mean_cut(graph, inference.anneal(jax.random.key(seed), model, params, start, betas).energy)
+        yield _mean_cut(graph, inference.anneal(jax.random.key(seed), model, params, start, **schedule).energy / scale)
 
 
 def peer_cuts(graph: Graph, chains: int, sweeps: int) -> Iterator[float]:
@@ -107,6 +119,12 @@ def peer_cuts(graph: Graph, chains: int, sweeps: int) -> Iterator[float]:
 
 def _mean_cut(graph: Graph, energies: jax.Array) -> float:
     return float(graph.weights.sum() - np.asarray(energies, float).mean()) / 2
+
+
+def _fewest(cuts_at: Callable[[int], Iterator[float]], goal: float, sweeps: int) -> int:
+    """The first multiple of `sweeps` whose mean cut reaches the goal, or else the last."""
+    counts = [round(multiple * sweeps) for multiple in _MULTIPLES]
+    return next((count for count in counts if _trial(cuts_at(count)) >= goal), counts[-1])
 
 
 def _trial(cuts: Iterator[float]) -> float:

@@ -11,7 +11,7 @@ from pgbm_experiments.benchmark.workloads import Workload
 from pgbm_jax import models
 from pgbm_jax.energy import Term, lattice_edges
 from pgbm_jax.energy.terms import Params
-from pgbm_jax.inference import gibbs_sweep, random_state
+from pgbm_jax.inference import Trace, gibbs_sweep, random_state, sample
 
 POTTS_STATES = 5
 MEAN_DEGREE = 6
@@ -29,7 +29,7 @@ class SamplerSizes:
     rbm: tuple[int, int] = (784, 128)
     rbm_chains: int = 100
     large_side: int = 1000
-    dense_sites: tuple[int, int] = (53, 250)
+    dense_sites: tuple[int, ...] = (53, 120, 250)
     dense_states: int = 21
     dense_chains: int = 200
     maxcut_side: int = 28
@@ -86,6 +86,22 @@ def library_chains(problem: Problem) -> Workload:
     for number in itertools.count(1):
         state = sweep(jax.random.key(number), params, state)
         yield jax.block_until_ready(state)
+
+
+def library_traces(problem: Problem, every: int) -> Workload:
+    """The same sweeps of a block "s", with a trace of each chain's mean."""
+
+    @jax.jit
+    def trace(key: jax.Array, params: Params, state: dict[str, jax.Array]) -> Trace:
+        draws = max(problem.sweeps // every, 1)
+        return sample(key, problem.model, params, state, draws=draws, every=every, observe=lambda now: now["s"].mean(1))
+
+    params = jax.device_put(problem.params)
+    state = random_state(jax.random.key(0), problem.model, (problem.chains,))
+    for number in itertools.count(1):
+        found = trace(jax.random.key(number), params, state)
+        state = found.state
+        yield jax.block_until_ready(found)
 
 
 def _drawn(model: Term, scale: float, rng: np.random.Generator) -> Params:

@@ -20,7 +20,8 @@ _PEER_GENERATORS = ("threefry2x32", "unsafe_rbg")
 
 def measure(timer: Timer, sizes: SamplerSizes) -> dict[str, float]:
     """The speed on each problem, and the cost of two sizes of large graph."""
-    figures = beside_thrml(timer, samplers.problems(sizes))
+    problems = samplers.problems(sizes)
+    figures = beside_thrml(timer, problems) | _traced(timer, problems)
     for name, side in (("large", sizes.large_side), ("ninth", sizes.large_side // 3)):
         lattice = lattice_edges((side, side), periodic=True)
         for kind, edges in (("lattice", lattice), ("sparse", samplers.random_edges(side**2, np.random.default_rng(0)))):
@@ -41,6 +42,16 @@ def beside_thrml(timer: Timer, problems: dict[str, Problem]) -> dict[str, float]
         figures[f"{name}_million_updates"] = problem.updates / ours / 1e6
         if theirs:
             figures[f"{name}_vs_thrml"] = min(seconds.values()) / ours
+    return figures
+
+
+def _traced(timer: Timer, problems: dict[str, Problem]) -> dict[str, float]:
+    """The time with a trace of one scalar, over that of the bare sweeps."""
+    figures = {}
+    for name in sorted(problems.keys() & {"lattice", "sparse"}):
+        traces = {f"{name}_trace_every_{every}": samplers.library_traces(problems[name], every) for every in (1, 5)}
+        seconds = timer.compare({"bare": samplers.library_chains(problems[name]), **traces})
+        figures |= {f"{title}_over_bare": seconds[title] / seconds["bare"] for title in traces}
     return figures
 
 

@@ -12,8 +12,9 @@ from pgbm_jax.energy.conditioned import Conditioned
 _QUENCH = 1e6  # Times the mean field: no step up is taken, and no product overflows.
 _TIE = 1e-4  # A gap below this share of the mean is taken for a tie that rounding has broken.
 _MOST_GAPS = 2**13
-_HOT_RATE = 0.2  # The mean Boltzmann factor of a gap, at which a local minimum melts.
+_HOT_RATE = 0.09  # The mean Boltzmann factor at which a local minimum melts. Each gap counts by its size.
 _COLD_STEPS = 0.3  # Steps up in a whole sweep, at which a chain is as good as frozen.
+_MOST_COLD_RATE = 1e-3
 _LOG_RANGE = 20.0  # A beta is sought within this many e-folds of the mean gap's inverse.
 _BISECTIONS = 14
 
@@ -34,13 +35,14 @@ def geometric_betas(conditioned: Conditioned, minimum: State, sweeps: int) -> Ar
     # A stride that is a prime does not fall in step with the units.
     places = (jnp.arange(min(gaps.size, _MOST_GAPS)) * 7919) % gaps.size if gaps.size > _MOST_GAPS else slice(None)
     gaps, is_step = gaps[places] / scale, is_step[places]
-    wanted = jnp.array([_HOT_RATE, jnp.minimum(_COLD_STEPS / steps_in_chain, _HOT_RATE**4)])
+    wanted = jnp.array([_HOT_RATE, jnp.minimum(_COLD_STEPS / steps_in_chain, _MOST_COLD_RATE)])
+    counts = is_step * jnp.stack([gaps, jnp.ones_like(gaps)])
 
     def bisect(step: Array, log_betas: Array) -> Array:
-        rates = jnp.exp(-jnp.exp(log_betas)[:, None] * gaps).sum(1, where=is_step) / jnp.maximum(is_step.sum(), 1)
+        rates = (counts * jnp.exp(-jnp.exp(log_betas)[:, None] * gaps)).sum(1) / jnp.maximum(counts.sum(1), _TIE)
         return log_betas + jnp.sign(rates - wanted) * _LOG_RANGE / 2.0 ** (step + 1)
 
-    hot, cold = jax.lax.fori_loop(0, _BISECTIONS, bisect, jnp.zeros(2))
+    hot, cold = jnp.where(is_step.any(), jax.lax.fori_loop(0, _BISECTIONS, bisect, jnp.zeros(2)), 0)
     return jnp.exp(jnp.linspace(cold, hot, sweeps)[::-1]) / scale  # A single sweep is cold.
 
 

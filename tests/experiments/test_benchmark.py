@@ -80,6 +80,7 @@ def test_the_samplers_are_timed_with_or_without_the_peer(tmp_path, monkeypatch, 
     config = benchmark.Config(output=str(tmp_path / "speed.json"), rounds=1, parts=("samplers",))
     results = benchmark.run(config, sampler_sizes=sizes)
     assert results["lattice_vs_thrml"] > 0 and results["large_sparse_bytes_an_edge"] > 4
+    assert results["lattice_trace_every_5_over_bare"] > 0
     monkeypatch.setitem(sys.modules, "thrml", None)
     assert set(results).difference(benchmark.run(config, sampler_sizes=sizes)) == {"lattice_vs_thrml"}
     assert "THRML is not installed" in caplog.text
@@ -114,6 +115,7 @@ def test_both_annealers_find_the_largest_cut_of_a_file(tmp_path, monkeypatch):
     config = benchmark.Config(output=str(tmp_path / "speed.json"), rounds=1, parts=("maxcut",), graphs=(str(path),))
     results = benchmark.run(config, sampler_sizes=samplers.SamplerSizes(chains=2, maxcut_sweeps=200))
     assert results["maxcut_ring_cut"] == results["maxcut_ring_dwave_cut"] == 8  # All but the lightest edge.
+    assert results["maxcut_ring_own_betas_cut"] == 8
     path.write_text("5 1\n0 2 1\n")
     with pytest.raises(ValueError, match="two nodes from 1 to 5"):
         benchmark.run(config)

@@ -33,6 +33,7 @@ _DIMMED_SHARE = 0.2  # Of the copies. The gate takes a faint figure for clutter,
 _LEAST_GAIN = 0.3
 _MOVED_SHARE = 0.25  # Likewise for a figure that has moved. Half of these get no clutter.
 _MOST_SHIFT = 2
+_LATER_SHIFT = 1  # On top of the read-out's own. Other copies go without, as a figure's place tells it from clutter.
 _MOST_COPIES = 10  # Of each training image under sampled clutter.
 _MOST_VALUES_COPIED = 10**8  # Time and memory grow with these, so large images get fewer copies.
 
@@ -85,7 +86,7 @@ class FigureModel:
         rows = np.resize(rng.permutation(len(images)), count)
         # The images themselves keep a third of the rows, or a small set's would be lost among its copies.
         kept = np.tile(np.arange(len(images)), max(1, count // (2 * len(images))))
-        parts = [own[kept]]
+        parts = [_shifted(rng, own[kept], _LATER_SHIFT)]
         if count:
             # Restoring may take some of a figure away with the clutter, so every other copy is of the image as it came.
             sources = own[rows, ..., : images.shape[-1]].astype(np.float32)
@@ -95,9 +96,10 @@ class FigureModel:
             gains = np.where(rng.random(count) < _DIMMED_SHARE, rng.uniform(_LEAST_GAIN, 1, count), 1)
             sources += (1 - gains).astype(np.float32)[:, None, None, None] * (ground - sources)
             moved = round(_MOVED_SHARE * count)
-            sources[:moved] = _shifted(rng, sources[:moved])
+            sources[:moved] = _shifted(rng, sources[:moved], _MOST_SHIFT)
             sources[moved // 2 :] = clutter.random_layers(rng, sources[moved // 2 :], greys)
             parts.append(self._each(task, "restoring copies", params, sources, _in_float16))
+            parts[-1][:moved] = _shifted(rng, parts[-1][:moved], _LATER_SHIFT)
         train = Part(np.concatenate(parts), np.concatenate([labels[kept], labels[rows]]))
         return dataclasses.replace(task, train=train, valid=Part(own[:0], labels[:0]))
 
@@ -148,10 +150,10 @@ class _CentredStage(TrainingStage):
         return learning.centred(model, super().descent(model, rows))
 
 
-def _shifted(rng: np.random.Generator, images: np.ndarray) -> np.ndarray:
-    padded = np.pad(images, [(0, 0), (_MOST_SHIFT,) * 2, (_MOST_SHIFT,) * 2, (0, 0)], "reflect")
+def _shifted(rng: np.random.Generator, images: np.ndarray, most: int) -> np.ndarray:
+    padded = np.pad(images, [(0, 0), (most, most), (most, most), (0, 0)], "reflect")
     windows = np.lib.stride_tricks.sliding_window_view(padded, images.shape[1:], (1, 2, 3))
-    return windows[np.arange(len(images)), *rng.integers(2 * _MOST_SHIFT + 1, size=(2, len(images))), 0]
+    return windows[np.arange(len(images)), *rng.integers(2 * most + 1, size=(2, len(images))), 0]
 
 
 def _channels(found: inference.Restored, images: Any) -> Array:

@@ -124,10 +124,11 @@ class CappedConvNet(ConvNetReadOut):
     It sees each copy only a few times, so it gains more by being narrow and quick than by being regularised.
     """
 
-    channels: tuple[int, ...] = (16, 32, 32, 32)
+    channels: tuple[int, ...] = (24, 48, 48, 48)
     learning_rate: float = 4e-3
     dropout: float = 0.0
-    most_updates: int = setting(32_000, "Fewer epochs are run where they would take more updates than this.", least=1)
+    shift: int = 1
+    most_updates: int = setting(27_000, "Fewer epochs are run where they would take more updates than this.", least=1)
 
     def plain(self) -> ConvNetReadOut:
         """For images without copies: the read-out of `cnn`, with those settings that differ from the defaults here."""

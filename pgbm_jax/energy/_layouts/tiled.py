@@ -123,7 +123,7 @@ class _ByState(Categorical):
 
     def sample(self, key: Array, natural: Statistics) -> Statistics:
         chosen = draws.choice(key, list(jax.nn.softmax(jnp.moveaxis(natural[0], -1, 0), 0)))
-        return (jnp.moveaxis(jax.nn.one_hot(chosen, self.states, axis=0), 0, -1),)
+        return (jnp.moveaxis(jax.nn.one_hot(chosen.astype(int), self.states, axis=0), 0, -1),)
 
 
 @dataclasses.dataclass(frozen=True)
