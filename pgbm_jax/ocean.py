@@ -1,5 +1,6 @@
 """Simulated annealing as a sampler of dimod, D-Wave's interface to QUBOs and Ising models."""
 
+from numbers import Integral
 from typing import Any
 
 import jax
@@ -68,8 +69,8 @@ class AnnealingSampler(dimod.Sampler, dimod.Initialized):
             The reads, with energies that dimod computed in the problem's own precision, and "beta_range" as info.
         """
         self.remove_unknown_kwargs(**unknown)
-        if num_sweeps < 1:
-            raise ValueError(f"num_sweeps must be at least 1, not {num_sweeps}.")
+        if not isinstance(num_sweeps, Integral) or num_sweeps < 1:
+            raise ValueError(f"num_sweeps must be a whole number, and at least 1, not {num_sweeps}.")
         if beta_range is not None and (
             np.shape(beta_range) != (2,) or not 0 < min(beta_range) <= max(beta_range) < np.inf
         ):
@@ -98,7 +99,7 @@ class AnnealingSampler(dimod.Sampler, dimod.Initialized):
 def _ising(bqm: dimod.BinaryQuadraticModel, labels: list[Any]) -> tuple[energy.Term, dict[str, np.ndarray], float]:
     """The problem on spins, and its largest coefficient. It is divided by that, so that any scale fits in float32."""
     spin = dimod.BQM(bqm, dtype=np.float64).change_vartype(dimod.SPIN, inplace=False)
-    linear, (rows, columns, quadratic), _ = spin.to_numpy_vectors(labels, sort_indices=True)
+    linear, (rows, columns, quadratic) = spin.to_numpy_vectors(labels, sort_indices=True)[:2]
     if not np.isfinite(scale := np.abs(np.concatenate([linear, quadratic])).max() or 1.0):
         raise ValueError("The problem has a bias that is infinite or NaN. Give a constraint a finite penalty.")
     count, bias = len(labels), -linear / scale

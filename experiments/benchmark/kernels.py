@@ -3,6 +3,7 @@
 It needs JAX's CUDA plugin and NVIDIA's compiler, as docs/speed.md says.
 """
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -51,8 +52,8 @@ def _sparse() -> energy.Term:
     return models.ising(4096, samplers.random_edges(4096, np.random.default_rng(0)))
 
 
-def _sweeps(*arguments: Any) -> Any:
-    return inference.gibbs_sweep(*arguments, sweeps=_SWEEPS)
+_sweeps = functools.partial(inference.gibbs_sweep, sweeps=_SWEEPS)
+_annealing = functools.partial(inference.anneal, betas=np.geomspace(0.15, 4, _SWEEPS))
 
 
 def _training_step() -> Program:
@@ -71,9 +72,7 @@ def _restoring() -> Program:
 PROGRAMS: dict[str, Callable[[], Program]] = {
     "sparse_sweep": lambda: _chains(_sparse(), 16_384, _SWEEPS, _sweeps),
     "dense_site": lambda: _chains(models.dense_potts(250, 21), 200, 250 * _SWEEPS, _sweeps),
-    "annealing_sweep": lambda: _chains(
-        _sparse(), 16_384, _SWEEPS, lambda *given: inference.anneal(*given, np.geomspace(0.15, 4, _SWEEPS))
-    ),
+    "annealing_sweep": lambda: _chains(_sparse(), 16_384, _SWEEPS, _annealing),
     "training_step": _training_step,
     "restoring_sweep": _restoring,
 }

@@ -47,7 +47,7 @@ def beside_thrml(timer: Timer, problems: dict[str, Problem]) -> dict[str, float]
 
 def _traced(timer: Timer, problems: dict[str, Problem]) -> dict[str, float]:
     """The time with a trace of one scalar, over that of the bare sweeps."""
-    figures = {}
+    figures: dict[str, float] = {}
     for name in sorted(problems.keys() & {"lattice", "sparse"}):
         traces = {f"{name}_trace_every_{every}": samplers.library_traces(problems[name], every) for every in (1, 5)}
         seconds = timer.compare({"bare": samplers.library_chains(problems[name]), **traces})

@@ -8,6 +8,7 @@ from pgbm_jax.energy.conditioned import Conditioned
 from pgbm_jax.energy.couplings import affinity, neighbours, pairwise
 from pgbm_jax.energy.dirichlet import Dirichlet
 from pgbm_jax.energy.evidence import Evidence
+from pgbm_jax.energy.local_fields import LocalField, Sweeping
 from pgbm_jax.energy.mixtures import factors, mixture
 from pgbm_jax.energy.products import matmul
 from pgbm_jax.energy.quadratics import quadratic
@@ -40,12 +41,14 @@ __all__ = [
     "Edges",
     "Evidence",
     "Gaussian",
+    "LocalField",
     "Moments",
     "Offsets",
     "Pooled",
     "RectifiedLinear",
     "Spin",
     "State",
+    "Sweeping",
     "Switch",
     "Term",
     "Unit",

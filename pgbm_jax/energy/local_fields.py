@@ -33,15 +33,17 @@ class LocalField(NamedTuple):
         """The field of two terms."""
 
         def added(first: Any, second: Any) -> Any:
-            return first and second and (lambda *given: tuple(map(jnp.add, first(*given), second(*given))))
+            if first is None or second is None:
+                return None
+            return lambda *given: tuple(map(jnp.add, first(*given), second(*given)))
 
         return LocalField(*map(added, self, other))
 
-    def times(self, factor: Array) -> "LocalField":
+    def times(self, factor: Array | float) -> "LocalField":
         """The field of the term's energy times a number."""
 
         def scaled(field: Any) -> Any:
-            return field and (lambda *given: tuple(factor * part for part in field(*given)))
+            return None if field is None else lambda *given: tuple(factor * part for part in field(*given))
 
         return LocalField(*map(scaled, self))
 

@@ -250,7 +250,7 @@ def _contest(gate: _Gate, candidates: _Candidates, sweeps: int) -> tuple[_Belief
 
     ends = [*(math.ceil(share * sweeps) for share in _CUTS), sweeps]
     running = np.minimum([count, *_CUTS.values()], count)
-    plans = np.stack([[0, *ends[:-1]], ends, running], 1)
+    plans = jnp.array([[0, *ends[:-1]], ends, running.tolist()]).T
     (beliefs, order, gaps), _ = jax.lax.scan(heat, (beliefs, jnp.arange(count), jnp.zeros(count)), plans)
     finalists = order[: running[-1]]
     return _taken(beliefs, finalists), gaps, finalists

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping
+from numbers import Integral
 from typing import NamedTuple
 
 import jax
@@ -75,8 +76,8 @@ def anneal(
     conditioned = Conditioned(model, params, given, like=state)
     start = checked_start(conditioned, state)
     if betas is None:
-        if sweeps is not None and sweeps < 1:
-            raise ValueError(f"Annealing needs at least one sweep, not {sweeps}.")
+        if sweeps is not None and (not isinstance(sweeps, Integral) or sweeps < 1):
+            raise ValueError(f"sweeps must be a whole number, and at least 1, not {sweeps}.")
         return _anneal(key, conditioned, start, _own_betas(key, conditioned, sweeps or _SWEEPS))
     if sweeps is not None:
         raise ValueError("betas has one number for each sweep, so give either betas or sweeps.")
@@ -98,7 +99,7 @@ def _own_betas(key: Array, conditioned: Conditioned, sweeps: int) -> Array:
         return sweeper.draw(key_of(index), state, beta=beta, moves=True)[0]
 
     minimum = jax.lax.fori_loop(0, _QUENCHING_SWEEPS, sweep, sweeper.pack(state, only_draws=True))
-    return geometric_betas(conditioned, sweeper.unpack(minimum), sweeps)
+    return geometric_betas(key, conditioned, sweeper.unpack(minimum), sweeps)
 
 
 @jax.jit

@@ -6,44 +6,53 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from pgbm_jax.energy import draws
 from pgbm_jax.energy.blocks import State
 from pgbm_jax.energy.conditioned import Conditioned
 
-_QUENCH = 1e6  # Times the mean field: no step up is taken, and no product overflows.
-_TIE = 1e-4  # A gap below this share of the mean is taken for a tie that rounding has broken.
+_QUENCH = 1e12  # Over the mean gap: no step up is taken, and no product overflows.
+_TIE = 32  # In roundings of a unit's own fields. A smaller gap is a tie.
+_PROBES = 3  # Random states, which tell how large a unit's fields are.
 _MOST_GAPS = 2**13
 _HOT_RATE = 0.09  # The mean Boltzmann factor at which a local minimum melts. Each gap counts by its size.
 _COLD_STEPS = 0.3  # Steps up in a whole sweep, at which a chain is as good as frozen.
 _MOST_COLD_RATE = 1e-3
-_LOG_RANGE = 20.0  # A beta is sought within this many e-folds of the mean gap's inverse.
+_LOG_RANGE = 32.0  # A beta is sought within this many e-folds of the mean gap's inverse.
 _BISECTIONS = 14
 
 
 def quenching_beta(conditioned: Conditioned, state: State) -> Array:
     """An inverse temperature that is as good as infinite."""
     if not _discrete(conditioned):
-        raise ValueError("Only discrete units have gaps from which betas follow. Give betas for this model.")
-    return _QUENCH / _positive_mean(_gaps(conditioned, state))
+        raise ValueError("Betas follow only from free bits, spins or categories, and here there are none. Give betas.")
+    return jnp.minimum(_QUENCH / _positive_mean(_gaps(conditioned, state)), jnp.finfo(jnp.float32).max)
 
 
-def geometric_betas(conditioned: Conditioned, minimum: State, sweeps: int) -> Array:
+def geometric_betas(key: Array, conditioned: Conditioned, minimum: State, sweeps: int) -> Array:
     """From where the local minimum melts to where nothing moves."""
+    sizes = jax.lax.map(lambda own: _gaps(conditioned, _probe(own, conditioned)), jax.random.split(key, _PROBES)).max(0)
     gaps = _gaps(conditioned, minimum)
-    scale = _positive_mean(gaps)
-    is_step = gaps > _TIE * scale
-    steps_in_chain = jnp.maximum(is_step.sum() / math.prod(conditioned.batch_shape), 1)
-    # A stride that is a prime does not fall in step with the units.
-    places = (jnp.arange(min(gaps.size, _MOST_GAPS)) * 7919) % gaps.size if gaps.size > _MOST_GAPS else slice(None)
-    gaps, is_step = gaps[places] / scale, is_step[places]
-    wanted = jnp.array([_HOT_RATE, jnp.minimum(_COLD_STEPS / steps_in_chain, _MOST_COLD_RATE)])
-    counts = is_step * jnp.stack([gaps, jnp.ones_like(gaps)])
+    gaps = jnp.where(gaps > _TIE * jnp.finfo(gaps.dtype).eps * sizes, gaps, 0)
+    scale, steps_in_chain = _positive_mean(gaps), (gaps > 0).sum() / math.prod(conditioned.batch_shape)
+    gaps = (gaps[draws.bits(key, (_MOST_GAPS,)) % gaps.size] if gaps.size > _MOST_GAPS else gaps) / scale
+    counts = jnp.stack([gaps, gaps > 0])
+    wanted = jnp.array([_HOT_RATE, jnp.minimum(_COLD_STEPS / steps_in_chain, _MOST_COLD_RATE)]) * counts.sum(1)
 
     def bisect(step: Array, log_betas: Array) -> Array:
-        rates = (counts * jnp.exp(-jnp.exp(log_betas)[:, None] * gaps)).sum(1) / jnp.maximum(counts.sum(1), _TIE)
-        return log_betas + jnp.sign(rates - wanted) * _LOG_RANGE / 2.0 ** (step + 1)
+        found = (counts * jnp.exp(-jnp.exp(log_betas)[:, None] * gaps)).sum(1)
+        return log_betas + jnp.sign(found - wanted) * _LOG_RANGE / 2.0 ** (step + 1)
 
-    hot, cold = jnp.where(is_step.any(), jax.lax.fori_loop(0, _BISECTIONS, bisect, jnp.zeros(2)), 0)
+    hot, cold = jax.lax.fori_loop(0, _BISECTIONS, bisect, jnp.zeros(2))
     return jnp.exp(jnp.linspace(cold, hot, sweeps)[::-1]) / scale  # A single sweep is cold.
+
+
+def _probe(key: Array, conditioned: Conditioned) -> State:
+    """Random means, whose fields do not cancel as those of discrete values may."""
+    keys, naturals = conditioned.keys(key), {}
+    for name in _discrete(conditioned):
+        first, *others = conditioned.neutral(name)
+        naturals[name] = first + 2 * draws.normal(keys[name], first.shape), *others
+    return conditioned.start() | conditioned.means(naturals)
 
 
 def _discrete(conditioned: Conditioned) -> list[str]:

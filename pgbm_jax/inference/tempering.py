@@ -36,7 +36,7 @@ class Ladder(NamedTuple):
         round_trips: In each chain, how often a state went from the first rung to the last and back.
     """
 
-    state: dict[str, Array]
+    state: dict[str, Value]
     betas: Array
     swap_rates: Array
     draws: Any
@@ -161,7 +161,7 @@ def run_ladder(
     betas: Array,
     sweeps: int,
     base: State | None = None,
-    record: Callable[[State], Any] | None = None,
+    record: Callable[[State], Any] = lambda _: (),
 ) -> Ladder:
     """Tempering on statistics, which the result's state holds too. `base` is as for `paths.tempered`."""
     groups = conditioned.groups()
@@ -181,11 +181,11 @@ def run_ladder(
             excess, (state, legs) = _swap(parity_key, excess, (state, legs), betas, parity)
             trips += legs[0] == _HOMEWARD
             legs = legs.at[0].set(_OUTWARD).at[-1].set(jnp.where(legs[-1] == _UNSTARTED, _UNSTARTED, _HOMEWARD))
-        draws = jax.tree.map(lambda trace, part: trace.at[index].set(part), before.draws, record and record(state))
+        draws = jax.tree.map(lambda trace, part: trace.at[index].set(part), before.draws, record(state))
         return Ladder(state, betas, rates, draws, trips), legs
 
     legs = jnp.full((len(betas), *conditioned.batch_shape), _UNSTARTED, jnp.int32).at[0].set(_OUTWARD)
-    shapes = record and jax.eval_shape(record, ladder)
+    shapes = jax.eval_shape(record, ladder)
     draws = jax.tree.map(lambda like: jnp.zeros((sweeps, *like.shape), like.dtype), shapes)
     start = Ladder(dict(ladder), betas, jnp.zeros(len(betas) - 1), draws, jnp.zeros_like(legs[0]))
     found, _ = jax.lax.fori_loop(0, sweeps, sweep, (start, legs))

@@ -4,10 +4,12 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax.numpy as jnp
 from jax import Array
 
 from pgbm_jax.energy import Block, Term
 from pgbm_jax.energy.blocks import State
+from pgbm_jax.energy.local_fields import LocalField, Sweeping
 from pgbm_jax.energy.terms import Params
 
 # No other term comes near it, so the other states' probability is exactly 0, and it adds exactly nothing.
@@ -46,6 +48,13 @@ class HeldOpen(Term):
         return self.model.energy(params, state) + _PENALTY * sum(
             other.sum(axes) for other in state[self.switch.name][1:]
         )
+
+    def local_field(self, params: Params, state: State, sweeping: Sweeping) -> LocalField:
+        field = self.model.local_field(params, state, sweeping)
+        if sweeping.name != self.switch.name:
+            return field
+        penalties = -_PENALTY * (jnp.arange(len(state[self.switch.name])) > 0)
+        return field.plus(LocalField(lambda *_: tuple(penalties), lambda *_: tuple(0 * penalties)))
 
     def weight_mask(self) -> Any:
         return self.model.weight_mask()

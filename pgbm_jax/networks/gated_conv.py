@@ -9,7 +9,7 @@ from flax import nnx
 from jax import Array
 
 from pgbm_jax import models
-from pgbm_jax.energy import Evidence, Gaussian, Unit
+from pgbm_jax.energy import Bernoulli, ContinuousBernoulli, Evidence, Gaussian, Unit
 from pgbm_jax.inference import mean_field
 from pgbm_jax.networks.layer import EnergyModule, Layer
 
@@ -27,12 +27,9 @@ class GatedConv(EnergyModule):
         kernel_size: `(size,)` for signals, or `(size, size)` for images. As in Flax, a plain number is for signals.
         irrelevant_features: The irrelevant filters. By default as many as the relevant ones.
         sweeps: Those of mean-field.
-        visible: The kind of the input units. The start suits inputs like such units with no preference, which for the
-            default is a mean of 0 and a variance of 1.
+        visible: The kind of the input units. The start suits inputs of mean 0 and variance 1, or for Bernoulli
+            units inputs in [0, 1].
         rngs: Decides the starting filters.
-
-    Attributes:
-        layer: The `Layer` that gives the start and the objective of `loss`.
 
     Example:
         >>> import numpy as np
@@ -61,10 +58,15 @@ class GatedConv(EnergyModule):
             raise ValueError("in_features, out_features, kernel_size and sweeps must each be at least 1.")
         filters = out_features, out_features if irrelevant_features is None else irrelevant_features
         model = models.convolutional_pgbm(in_features, filters, sides[0], visible=visible, axes=len(sides))
-        self.layer = Layer(model, sweeps=sweeps)
-        mean, variance = (0.0, 1.0) if isinstance(visible, Gaussian) else (0.5, 0.25)
+        mean, variance = (0.5, 0.25) if isinstance(visible, Bernoulli | ContinuousBernoulli) else (0.0, 1.0)
         moments = np.full(in_features, mean), np.full(in_features, variance)
-        super().__init__(model, self.layer.params_for_moments(rngs.params(), *moments))
+        super().__init__(model, Layer(model).params_for_moments(rngs.params(), *moments))
+        self.sweeps = sweeps
+
+    @property
+    def layer(self) -> Layer:
+        """The `Layer` that gives the start and the objective of `loss`, and whose `fit` pretrains it."""
+        return Layer(self.model, sweeps=self.sweeps)
 
     def __call__(self, inputs: Array, present: Array | None = None) -> Array:
         """The relevant units' probabilities, [..., *positions, out_features]. `present` is False at any padding."""
@@ -81,6 +83,8 @@ class GatedConv(EnergyModule):
         """
         rank = self.model.block("v").rank
         batch_shape = inputs.shape[:-rank]
+        if present is not None and jnp.shape(present) != inputs.shape[:-1]:
+            raise ValueError(f"present needs the shape {inputs.shape[:-1]}, not {jnp.shape(present)}.")
         rows = jnp.reshape(inputs, (math.prod(batch_shape), *inputs.shape[-rank:]))
         batch = Evidence({"v": rows}, present=None if present is None else jnp.reshape(present, rows.shape[:-1]))
         objective, key = self.layer.chosen_objective(), rngs.sampling()
@@ -89,4 +93,4 @@ class GatedConv(EnergyModule):
         ).value
 
     def _posterior(self, inputs: Array, present: Array | None) -> dict[str, Array]:
-        return mean_field(self.model, self.params, Evidence({"v": inputs}, present=present), sweeps=self.layer.sweeps)
+        return mean_field(self.model, self.params, Evidence({"v": inputs}, present=present), sweeps=self.sweeps)

@@ -61,6 +61,7 @@ MODELS = {
     "mixture": compose(all=quadratic(Block("t", Spin(), (2,)), block(Switch(3)), per=K), k=bias(K)),
     "gaussian": quadratic(block(Gaussian())),
     "affinity": compose(all=affinity(block(Categorical(3)), PLACES, damping=None), own=bias(block(Categorical(3)))),
+    "held open": models.held_open(models.coupled_pgbm(UNITS, (2, 2), lattice_edges((UNITS,)))),
     "edges": models.potts(UNITS, 3, lattice_edges((UNITS,), periodic=True)),
 }
 

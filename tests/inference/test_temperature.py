@@ -104,7 +104,7 @@ def test_a_dense_sweep_keeps_known_sites_and_a_gaussian_has_its_tempered_covaria
 
 @pytest.mark.parametrize("kind", ["quadratic", "affinity"])
 def test_one_units_update_costs_far_less_than_all_the_fields(kind):
-    chains, units, states = 100, 80, 21
+    chains, units, states = 100, 160, 21
     s, u = Block("s", Categorical(states), (units,)), Block("u", Context(), (units, 1))
     model = compose(bonds=quadratic(s) if kind == "quadratic" else affinity(s, u, normalised=True), bias=bias(s))
     given = {} if kind == "quadratic" else {"u": np.zeros((units, 1))}

@@ -114,6 +114,16 @@ def test_own_betas_span_weights_of_two_scales_and_pass_over_known_units():
     assert inference.anneal(KEY, model, params, start, given=given, sweeps=2000).betas[0] > 0.1
 
 
+def test_own_betas_cool_enough_for_small_weights_beside_a_huge_one_and_no_more_for_rounded_ties(rng):
+    edges = lattice_edges((12, 12), periodic=True)
+    model, signs = models.ising(144, edges), rng.choice([-1.0, 1.0], len(edges))
+    start = inference.random_state(KEY, model, (1,))
+    pinned = inference.anneal(KEY, model, {"bonds": signs, "bias": 1e8 * np.eye(144)[0]}, start)
+    assert 1 < pinned.betas[-1] < 4
+    thirds = signs * rng.choice([0.1, 0.2, 0.3], len(edges))  # 0.1 + 0.2 - 0.3 is not quite 0.
+    assert inference.anneal(KEY, model, {"bonds": thirds, "bias": np.zeros(144)}, start).betas[-1] < 50
+
+
 def test_own_betas_need_discrete_units_but_no_weights():
     start = inference.random_state(KEY, RING, (2,))
     assert np.isfinite(inference.anneal(KEY, RING, RING.init(KEY), start).betas).all()

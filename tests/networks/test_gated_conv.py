@@ -6,7 +6,7 @@ from flax import nnx
 from numpy.testing import assert_allclose
 
 from pgbm_jax import inference
-from pgbm_jax.energy import Bernoulli, Evidence
+from pgbm_jax.energy import Bernoulli, Evidence, conditional
 from pgbm_jax.networks import CDBN, GatedConv
 
 SHAPES = {(3,): (4, 9, 2), (3, 3): (4, 6, 5, 2)}
@@ -33,6 +33,7 @@ def test_rngs_decide_the_start_and_flaxs_transforms_take_it():
 
     first, same, other = (filters(GatedConv(2, 3, 3, rngs=nnx.Rngs(seed))) for seed in (0, 0, 1))
     assert np.array_equal(first, same) and not np.array_equal(first, other)
+    assert nnx.graphdef(GatedConv(2, 3, 3, rngs=nnx.Rngs(0))) == nnx.graphdef(GatedConv(2, 3, 3, rngs=nnx.Rngs(1)))
     definition, shapes = nnx.split(nnx.eval_shape(lambda: GatedConv(2, 3, 3, rngs=nnx.Rngs(0))))
     gate = nnx.jit(lambda rngs: GatedConv(2, 3, 3, rngs=rngs))(nnx.Rngs(0))
     assert jax.tree.structure(shapes) == jax.tree.structure(nnx.state(gate))
@@ -56,10 +57,15 @@ def test_its_loss_learns_the_inputs_without_labels(rng):
     def step(gate, optimiser, rngs):
         optimiser.update(gate, nnx.grad(lambda gate, rngs: gate.loss(x, rngs=rngs))(gate, rngs))
 
+    @nnx.jit
+    def reconstruction(gate):
+        posterior = inference.mean_field(gate.model, gate.params, {"v": x}, sweeps=3)
+        return conditional(gate.model, gate.params, posterior, "v").mean((0, 1))
+
+    assert_allclose(reconstruction(gate), 0.5, atol=0.2)
     for _ in range(400):
         step(gate, optimiser, rngs)
-    drawn = inference.gibbs_sweep(jax.random.key(0), gate.model, gate.params, {"v": 1 - x}, sweeps=30)["v"]
-    assert_allclose(drawn.mean((0, 1)), [0.1, 0.9], atol=0.08)
+    assert_allclose(reconstruction(gate), x.mean((0, 1)), atol=0.03)
 
 
 def test_its_layer_pretrains_signals_and_a_stack_refuses_them(rng):

@@ -69,7 +69,7 @@ class Tiled(Sliced):
         field, sweeping = self._held if self._held and is_whole else self._field(state, _TILE if is_whole else 1)
         evidence, key_of, length = self._evidence(), self._keys(key, self.colouring.count), sweeping.length
         overlap = -self.colouring.count % length
-        unit, states, is_one_hot = self.unit, None, False
+        unit, states, is_one_hot = self.unit, None, jnp.array(False)
         if type(unit) is Categorical and key is not None:
             states, is_one_hot = _numbers(carried[0]), ((carried[0][0] == 0) | (carried[0][0] == 1)).all()
             if hardware.is_accelerated():
