@@ -88,7 +88,7 @@ def test_a_gpu_trains_in_bfloat16_if_its_tensor_cores_have_that(capability, dtyp
 BOUNDS = {
     "sparse_sweep": (15, 1000),
     "dense_site": (4, 300),
-    "annealing_sweep": (25, 2000),
+    "annealing_sweep": (27, 2000),
     "training_step": (120, 40),
     "restoring_sweep": (40, 90),
 }

@@ -182,7 +182,7 @@ def run_ladder(
             trips += legs[0] == _HOMEWARD
             legs = legs.at[0].set(_OUTWARD).at[-1].set(jnp.where(legs[-1] == _UNSTARTED, _UNSTARTED, _HOMEWARD))
         draws = jax.tree.map(lambda trace, part: trace.at[index].set(part), before.draws, record(state))
-        return Ladder(state, betas, rates, draws, trips), legs
+        return Ladder(dict(state), betas, rates, draws, trips), legs
 
     legs = jnp.full((len(betas), *conditioned.batch_shape), _UNSTARTED, jnp.int32).at[0].set(_OUTWARD)
     shapes = jax.eval_shape(record, ladder)

@@ -88,6 +88,7 @@ class Gathered(Sliced):
             if hardware.is_accelerated():  # One kernel then serves all bands.
                 bands = [updated(carried[0], colour, visit) for visit in visits]
                 new, natural = jax.tree.map(lambda *parts: jnp.concatenate(parts), *bands)
+                # Without the barrier, XLA gives each band a kernel of its own again.
                 new = jax.lax.optimization_barrier(tuple(part.astype(carried[0][0].dtype) for part in new))
                 return put(carried[0], new, visits[0]), put(carried[1], natural, visits[0])
             for visit in visits:
