@@ -28,7 +28,7 @@ from pgbm_jax.energy import (
 from tests.tiny import random_params
 
 KEY = jax.random.key(0)
-UNITS = 31  # Three tiles, of which the last begins within the second.
+UNITS = 31  # Several tiles, of which the last begins within the one before.
 
 
 @dataclasses.dataclass(frozen=True)

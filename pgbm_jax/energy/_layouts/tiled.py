@@ -1,6 +1,7 @@
 """The layout of a block whose units are all joined, so that each is a colour."""
 
 import dataclasses
+import itertools
 import math
 from typing import Any
 
@@ -19,7 +20,8 @@ from pgbm_jax.energy.colouring import Colouring
 from pgbm_jax.energy.local_fields import ByTile, LocalField, Tile
 from pgbm_jax.energy.units import Categorical, Statistics
 
-_TILE = 14  # Units. The work within a tile grows with this, and the passes over the block fall.
+# Units in a tile. The work within a tile grows with these, and the passes over the block fall.
+_ON_CPU, _ON_ACCELERATOR = 9, 14
 _MOST_INVERTED_STATES = 32  # The running sum is unrolled, so compile time grows with the states.
 
 
@@ -33,6 +35,7 @@ class Tiled(Sliced):
         super().__init__(clamped, name, colouring)
         self._batch_axes = tuple(range(len(clamped.batch_shape)))
         self._last_axes = tuple(range(-len(clamped.batch_shape), 0))
+        self._longest = _ON_ACCELERATOR if hardware.is_accelerated() else _ON_CPU
         self._held: tuple[LocalField, ByTile] | None = None
 
     def _packed_array(self, array: Array) -> Array:
@@ -52,7 +55,7 @@ class Tiled(Sliced):
         return per_unit.reshape(-1, *self.clamped.batch_shape).sum(0)
 
     def hold(self, state: State) -> None:
-        self._held = self._field(state, _TILE)
+        self._held = self._field(state, self._longest)
 
     def _field(self, state: State, most: int) -> tuple[LocalField, ByTile]:
         """The tiles are of one length, so the last may begin within the one before."""
@@ -66,7 +69,9 @@ class Tiled(Sliced):
 
     def in_turn(self, state: State, carried: Carried, colours: list[int], key: Array | None, rule: Rule) -> Carried:
         is_whole = colours == list(range(self.colouring.count))
-        field, sweeping = self._held if self._held and is_whole else self._field(state, _TILE if is_whole else 1)
+        field, sweeping = (
+            self._held if self._held and is_whole else self._field(state, self._longest if is_whole else 1)
+        )
         evidence, key_of, length = self._evidence(), self._keys(key, self.colouring.count), sweeping.length
         overlap = -self.colouring.count % length
         unit, states, is_one_hot = self.unit, None, jnp.array(False)
@@ -122,8 +127,11 @@ class _ByState(Categorical):
     """Drawn by inverting the distribution function, which spares two logarithms for each state."""
 
     def sample(self, key: Array, natural: Statistics) -> Statistics:
-        chosen = draws.choice(key, list(jax.nn.softmax(jnp.moveaxis(natural[0], -1, 0), 0)))
-        return (jnp.moveaxis(jax.nn.one_hot(chosen.astype(int), self.states, axis=0), 0, -1),)
+        shares = draws.slots(jax.nn.softmax(jnp.moveaxis(natural[0], -1, 0), 0))
+        edges = jnp.stack(list(itertools.accumulate(shares)))  # A CPU's `cumsum` takes as long as the rest.
+        # Unlike `draws.choice`, this ends in a sum, which XLA does not repeat for each state.
+        chosen = (draws.below(key, edges[-1]) >= edges[:-1]).sum(0)
+        return (jnp.moveaxis(jax.nn.one_hot(chosen, self.states, axis=0), 0, -1),)
 
 
 @dataclasses.dataclass(frozen=True)
