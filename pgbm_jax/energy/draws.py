@@ -1,8 +1,8 @@
 """Cheap random numbers for sampling units.
 
 On a CPU, JAX's generators cost more than a sweep's matrix products. So the key is spent once, on two seed words, and
-each draw is an integer hash of its position: a counter-based generator. Draws depend on neither the device nor the
-sharding. Discrete draws read all 32 bits, and so resolve probabilities down to 2^-32.
+each draw is an integer hash of its position: a counter-based generator. The numbers depend on neither the device nor
+the sharding. Discrete draws read all 32 bits, and so resolve probabilities down to 2^-32.
 """
 
 import functools
