@@ -220,7 +220,7 @@ def _check_channels(models: Sequence[Term], channels: int) -> None:
     """Each model must read what the one below it gives."""
     for at, model in enumerate(models):
         if model.block("v").map_rank != 2:
-            raise ValueError("A stack reads images, so each layer's block 'v' needs the shape (None, None, channels).")
+            raise ValueError("A stack reads images, so its layers must be convolutional, on (None, None, channels).")
         given = models[at - 1].block("h").fixed_shape[0] if at else channels
         if (wanted := model.block("v").fixed_shape[0]) != given:
             raise ValueError(f"A layer reads {wanted} channels, and what lies below it has {given}.")
