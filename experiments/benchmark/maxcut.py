@@ -18,18 +18,8 @@ from pgbm_jax.energy import lattice_edges
 from pgbm_jax.support.progress import warn
 
 _BETAS = (0.15, 4.0)  # Both annealers go from one to the other geometrically. They suit weights of about 1.
-_MULTIPLES = (
-    0.5,
-    0.6,
-    0.7,
-    0.85,
-    1,
-    1.2,
-    1.4,
-    2,
-    2.8,
-    4,
-)  # Of the peer's sweeps. The least that reaches its cut is timed.
+# Of the peer's sweeps. The least that reaches its cut is timed.
+_MULTIPLES = (0.5, 0.6, 0.7, 0.85, 1, 1.2, 1.4, 2, 2.8, 4)
 _OTHER_SCALE = 1e-3 * np.pi  # For the weights under the library's own betas, which are told nothing of it.
 _TRIAL_RUNS = 16  # Mean cuts that are averaged to choose among those.
 _DENSE_DEGREE = 48  # That of Gset's first graphs.

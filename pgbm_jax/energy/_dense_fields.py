@@ -47,7 +47,7 @@ def dense_field(matrices: Array, shares: Array | None, sweeping: ByTile) -> Loca
 
         if tile.states is None or shares is not None or width < _LEAST_GATHERED_STATES or hardware.is_accelerated():
             return naturals(multiplied(), packed)
-        return (jax.lax.cond(tile.is_one_hot, lambda: _gathered(weights, tile, sweeping), multiplied),)
+        return (jax.lax.cond(tile.is_one_hot, lambda: _gathered(weights, tile), multiplied),)
 
     def within_tile(own: Statistics, tile: Tile, at: Array) -> Statistics:
         sizes = 1, len(matrices), width, size
@@ -63,7 +63,7 @@ def dense_field(matrices: Array, shares: Array | None, sweeping: ByTile) -> Loca
     return LocalField(on_place, within_tile)
 
 
-def _gathered(weights: Array, tile: Tile, sweeping: ByTile) -> Array:
+def _gathered(weights: Array, tile: Tile) -> Array:
     """A one-hot unit picks one row of the weights. The rows of one other tile are summed at a time."""
     assert tile.states is not None
     states, (tiles, _, entries, size), length = tile.states, weights.shape, tile.length

@@ -128,7 +128,11 @@ class Clamped:
 
     def energy(self, state: State) -> Array:
         """The energy of each example."""
-        return self.model.energy(self.params, state if self.present is None else PaddedState(state, self.present))
+        return self.model.energy(self.params, self.padded(state))
+
+    def padded(self, state: State) -> State:
+        """The state as terms get it, with the mask of any padding."""
+        return state if self.present is None else PaddedState(state, self.present)
 
     def check(self, names: Collection[str]) -> None:
         """Refuses, by name, any term that is not affine in these blocks, for which `naturals` would be wrong."""

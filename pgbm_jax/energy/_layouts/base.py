@@ -13,7 +13,7 @@ from jax import Array
 from pgbm_jax import hardware
 from pgbm_jax.energy import draws
 from pgbm_jax.energy._tables import FROM_ZERO, UNROLLED_COLOURS
-from pgbm_jax.energy.blocks import PaddedState, State
+from pgbm_jax.energy.blocks import State
 from pgbm_jax.energy.clamped import Clamped
 from pgbm_jax.energy.colouring import Colouring
 from pgbm_jax.energy.evidence import aligned
@@ -100,12 +100,9 @@ class Sliced(Layout):
         units = self.clamped.shape(self.name)
         return array.reshape(*self.clamped.batch_shape, self.colouring.colours.size, *array.shape[len(units) :])
 
-    def _padded(self, state: State) -> State:
-        return state if self.clamped.present is None else PaddedState(state, self.clamped.present)
-
     def _gradient(self, term: Term, params: Params, state: State) -> Statistics:
         def log_weight(own: Statistics) -> Array:
-            return -term.energy(params, self._padded({**state, self.name: own})).sum()
+            return -term.energy(params, self.clamped.padded({**state, self.name: own})).sum()
 
         return self.pack(jax.grad(log_weight)(state[self.name]))
 

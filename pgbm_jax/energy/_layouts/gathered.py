@@ -70,7 +70,7 @@ class Gathered(Sliced):
     def _field(self, state: State) -> LocalField:
         self.clamped.check([self.name])
         sweeping = ByColour(self.name, self.unit, self._differentiated, self._constant, self._ordering)
-        return self.clamped.model.local_field(self.clamped.params, self._padded(state), sweeping)
+        return self.clamped.model.local_field(self.clamped.params, self.clamped.padded(state), sweeping)
 
     def in_turn(self, state: State, carried: Carried, colours: list[int], key: Array | None, rule: Rule) -> Carried:
         field, evidence = self._held or self._field(state), self._evidence()

@@ -64,7 +64,7 @@ class Tiled(Sliced):
         length = math.ceil(units / math.ceil(units / most))
         firsts = tuple(min(first, units - length) for first in range(0, units, length))
         sweeping = ByTile(self.name, self.unit, self._differentiated, self._constant, firsts, length)
-        field = self.clamped.model.local_field(self.clamped.params, self._padded(state), sweeping)
+        field = self.clamped.model.local_field(self.clamped.params, self.clamped.padded(state), sweeping)
         return (field, sweeping) if field.within_tile or length == 1 else self._field(state, 1)
 
     def in_turn(self, state: State, carried: Carried, colours: list[int], key: Array | None, rule: Rule) -> Carried:
