@@ -21,15 +21,17 @@ UNROLLED_COLOURS = 8
 """More colours than this go in a loop, which compiles once for all of them."""
 _MOST_PADDING = 1.5  # Slots for each edge of a band. Less padding means more bands, each of which is compiled.
 _FREE_SLOTS = 600  # So many empty slots in a band cost less than another kernel's launch and compilation.
-_SLOTS_AT_ONCE = 8  # XLA's CPU backend vectorises a written-out sum of this many gathers, and no reduction over them.
+_SLOTS_AT_ONCE = 6  # XLA's CPU backend vectorises a written-out sum of this many gathers, and no reduction over them.
+_SLOTS_WITHOUT_LOOP = 16
 FROM_ZERO = {"allow_negative_indices": False}
 
 
 class Band(NamedTuple):
-    """The edges of some units of like degree, with the shape [colours, slots, units]."""
+    """The edges of some units of like degree, as [colours, slots, units], and each colour's highest degree."""
 
     others: np.ndarray
     edges: np.ndarray
+    degrees: np.ndarray
     is_padded: bool
 
     def weights(self, of_edges: Array) -> Array:
@@ -95,14 +97,16 @@ class Ordering:
             starts = np.cumsum(degrees) - degrees
             # An end's place in `ends` tells its edge, and the other end is beside it.
             places = np.append(np.argsort(ends, kind="stable"), ends.size).astype(np.int32)
-            others = self.positions[np.append(edges.pairs[:, ::-1].ravel(), 0)]
+            others = self.positions[np.append(edges.pairs[:, ::-1].ravel(), 0)].astype(
+                np.min_scalar_type(len(self.units))
+            )
 
             def band(units: np.ndarray) -> Band:
                 most = degrees[units].max()
                 slots = np.arange(most + -most % _groups(most))[:, None]
                 is_used = slots < degrees[units]
                 found = places[np.where(is_used, starts[units] + slots, -1)]
-                return Band(others[found], found // 2, not is_used.all())
+                return Band(others[found], found // 2, degrees[units].max((1, 2)), not is_used.all())
 
             self._bands[edges] = {
                 own: [band(own.units[:, None, first:last]) for first, last in itertools.pairwise(own.bounds)]
@@ -160,19 +164,20 @@ def _field(band: Band, weights: Array, row: int | Array, packed: Array) -> Array
     parts = [part.reshape(-1, slots // groups, units) for part in (weights, unfolded(band.others))]
 
     def added(group: int | Array, total: Array) -> Array:
-        own, others = (
-            jax.lax.dynamic_index_in_dim(part, row * groups + group, 0, False, **FROM_ZERO) for part in parts
-        )
+        own, others = (jax.lax.dynamic_index_in_dim(part, group, 0, False, **FROM_ZERO) for part in parts)
         own = jnp.expand_dims(own, range(2, packed.ndim + 1))
         if groups == 1:
             return (own * rows(packed, others)).sum(0)
         return sum((weight * rows(packed, other) for weight, other in zip(own, others, strict=True)), total)
 
-    return added(0, total) if groups == 1 else jax.lax.fori_loop(0, groups, added, total)
+    if groups == 1:
+        return added(row, total)
+    needed = np.ceil(band.degrees / (slots // groups)).astype(np.int32)
+    return jax.lax.fori_loop(row * groups, row * groups + rows(jnp.asarray(needed), row), added, total)
 
 
 def _groups(slots: int) -> int:
-    return 1 if slots <= 2 * _SLOTS_AT_ONCE else math.ceil(slots / _SLOTS_AT_ONCE)
+    return 1 if slots <= _SLOTS_WITHOUT_LOOP else math.ceil(slots / _SLOTS_AT_ONCE)
 
 
 def rows(array: Array, indices: Array) -> Array:

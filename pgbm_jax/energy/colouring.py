@@ -91,9 +91,11 @@ def _greedy(adjacency: sparse.csr_array) -> np.ndarray:
 
 
 def _balanced(adjacency: sparse.csr_array, colours: np.ndarray) -> np.ndarray:
-    """Moves each unit to the smallest colour that is free, which leaves less to pad."""
+    """Moves units out of the larger colours, which leaves less to pad. Those of high degree stay together."""
     sizes = np.bincount(colours)
-    for unit in list(range(len(colours))) * 2:
+    for unit in np.argsort(np.diff(adjacency.indptr), kind="stable").tolist() * 2:
+        if sizes[colours[unit]] <= math.ceil(sizes.mean()):
+            continue
         sizes[colours[unit]] -= 1
         candidates = sizes.copy()
         candidates[colours[adjacency.indices[adjacency.indptr[unit] : adjacency.indptr[unit + 1]]]] = len(colours)

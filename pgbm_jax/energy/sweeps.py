@@ -43,7 +43,7 @@ class Sweeps:
         return functools.partial(draws.fold_in, draws.seeds(key) if is_seeded else key)
 
     def pack(self, state: State, only_draws: bool = False) -> State:
-        """The start, in the form that sweeps work on. With `only_draws`, discrete units may be rounded to a byte."""
+        """The start, in the form that sweeps work on. With `only_draws`, discrete units may be held in fewer bytes."""
         packed = dict(state)
         for name, own in self._layouts.items():
             if all(group == (name,) for group in self._groups):

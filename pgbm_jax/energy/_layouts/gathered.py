@@ -20,6 +20,7 @@ from pgbm_jax.energy.local_fields import ByColour, LocalField
 from pgbm_jax.energy.units import Bernoulli, Categorical, Spin, Statistics, Switch
 
 _MOST_SEPARATE_STATES = 16  # Each state is then an array of its own, and compile time grows with their number.
+_LEAST_NARROWED = 16  # Chains. A CPU widens fewer one by one.
 _LEAST_SCATTERED = 8_000  # Values. On fewer, a scatter's extra kernel costs more than its vectorised draw saves.
 
 
@@ -44,7 +45,7 @@ class Gathered(Sliced):
     def unpack(self, packed: Statistics) -> Statistics:
         batch_rank = len(self.clamped.batch_shape)
         shape = self.clamped.shape(self.name)
-        in_order = (rows(part, unfolded(self._ordering.positions)).astype(float) for part in packed)
+        in_order = (rows(part.astype(float), unfolded(self._ordering.positions)) for part in packed)
         parts = tuple(
             jnp.moveaxis(part, 0, batch_rank).reshape(shape + part.shape[1 + batch_rank :]) for part in in_order
         )
@@ -52,10 +53,13 @@ class Gathered(Sliced):
 
     def narrow(self, packed: Statistics) -> Statistics:
         is_discrete = type(self.unit) in (Bernoulli, Categorical, Spin, Switch)
-        # Evidence may be grey. A CPU loses more by widening bytes than it gains by reading fewer.
-        if not is_discrete or self.name in self.clamped.observed or not hardware.is_accelerated():
+        if not is_discrete or self.name in self.clamped.observed:  # Evidence may be grey.
             return packed
-        return tuple(jnp.round(part).astype(jnp.int8) for part in packed)
+        if hardware.is_accelerated():
+            return tuple(jnp.round(part).astype(jnp.int8) for part in packed)
+        if packed[0][0].size < _LEAST_NARROWED:
+            return packed
+        return tuple(part.astype(jnp.float16) for part in packed)  # A CPU widens these faster than bytes.
 
     def batch_axis(self, packed: Array) -> int:
         return 1
