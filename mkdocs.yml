@@ -32,8 +32,7 @@ nav:
       - Likelihoods and samples: density.md
       - Tables: tables.md
       - Files of tables: table-files.md
-      - Cutting objects out: objects.md
-      - The objects of classes: localisation.md
+      - Finding objects: objects.md
       - Recognising objects: recognition.md
       - Data: data.md
       - Workdirs: workdirs.md

@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 
 from pgbm_experiments import _cli
 from pgbm_jax.data import caltech, splits
+from pgbm_jax.storage import disk
 from pgbm_jax.support.progress import some
+from pgbm_jax.workdir import earlier_run
 
+_TRAINING_DIGESTS = "training_images.txt"
 OBJECT_MEASURES = {
     "mask_iou": ("Mask IoU", ".3f"),
     "corloc": ("CorLoc", ".1f"),
@@ -39,10 +42,18 @@ class Photographs(NamedTuple):
         parts = (self.classes, self.held_out or {})
         return {name: [path for part in parts for path in part.get(name, ())] for name in {**parts[0], **parts[1]}}
 
-    def split(self, train_per_class: int, seed: int, index: int = 0, most_test: int | None = 50) -> caltech.Split:
-        """A random split. It tests on all that the user holds out, if there are any."""
-        drawn = caltech.split_classes(self.classes, train_per_class, seed=seed, index=index, most_test=most_test)
-        return drawn if self.held_out is None else caltech.Split(drawn.train, self.held_out)
+    def split(
+        self, per_class: int, seed: int, index: int = 0, most_test: int | None = 50, seen: Collection[Path] = ()
+    ) -> caltech.Split:
+        """A random split. It tests on all that the user holds out, if there are any, but never on what was `seen`."""
+        if self.held_out is None:
+            return caltech.split_classes(
+                self.classes, per_class, seed=seed, index=index, most_test=most_test, seen=seen
+            )
+        train = caltech.split_classes(self.classes, per_class, seed=seed, index=index).train
+        return caltech.Split(
+            train, {name: [one for one in own if one not in seen] for name, own in self.held_out.items()}
+        )
 
     def left_out(self, used: Collection[Path], remedy: str) -> list[str]:
         """Notes on the images that are not among `used`."""
@@ -83,6 +94,27 @@ def background_folders(folder: str) -> list[Path]:
     train = splits.split_folders(root).get("train", root)
     places = [parent / splits.BACKGROUND for parent in (train, *train.parents) if parent.is_relative_to(root)]
     return [place for place in places if place.is_dir()]
+
+
+def notes_on_backgrounds(folder: str, wanted: Sequence[str]) -> list[str]:
+    found = [] if wanted else background_folders(folder)
+    return [f"{place} is not used, since it is no class. Rename it to make it one." for place in found]
+
+
+def record_training(workdir: Path, paths: Sequence[Path]) -> None:
+    """Keeps the digests of a localiser's training images, by which a recogniser knows them under any name."""
+    disk.write_text(workdir / _TRAINING_DIGESTS, "".join(f"{disk.digest(path)}\n" for path in paths))
+
+
+def trained_on(workdir: Path, photographs: Photographs, besides: Collection[Path]) -> set[Path]:
+    """The photographs that a localiser learned from, `besides` some. Without a record, its split is drawn again."""
+    if (record := workdir / _TRAINING_DIGESTS).exists():
+        digests = set(record.read_text("utf-8").split()).difference(map(disk.digest, besides))
+        return {path for path in photographs.paths if disk.digest(path) in digests}
+    if not (run := earlier_run(workdir)):
+        raise ValueError(f"{workdir} has lost its run.json, so the images that it was trained on are unknown.")
+    drawn = photographs.split(run.identity["train_per_class"], run.identity["seed"]).train
+    return {path for name in run.identity["classes"] for path in drawn.get(name, ())}.difference(besides)
 
 
 def print_object_scores(scores: Mapping[str, Any]) -> None:

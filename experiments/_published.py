@@ -64,7 +64,7 @@ RBM is that of Larochelle and Murray (2011), who kept it to 23 hidden units so t
 LOCALISATION = f"""For all classes of Caltech-101, {_PAPER} give a mean IoU of 0.702
 and a CorLoc of 88.3. **Only rows above with a `paper` preset are of their model**, with our sizes, start and box rule,
 and with Gaussian inputs whose terms are held. It is trained on the likelihood.
-The other presets for classes are trained on hints.
+The gate for classes over DINOv2 is trained on hints.
 """
 
 OBJECTS = f"""Each method's best on the whole sets, as Siméoni et al. (FOUND, CVPR 2023) give them. Masks are refined

@@ -30,9 +30,8 @@ from pgbm_jax.support.progress import Say, log, some, warn
 from pgbm_jax.vision import backbones
 from pgbm_jax.workdir import Workdir
 
-_FEW_CLASSES = 5  # Up to here a gate has the filters to learn each class, and beyond it learns objects in general.
 _EXAMPLES_SHOWN = 18
-_PRESETS = ("few-classes", "many-classes", "dinov2", "objects", "paper", "paper-many-classes")
+_PRESETS = ("paper", "paper-many-classes", "dinov2", "objects")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,7 +39,7 @@ class Config:
     """The photographs, and the localiser's settings."""
 
     key_flags: ClassVar = (
-        *("images", "annotations", "output", "classes", "train_per_class", "background"),
+        *("images", "annotations", "output", "classes", "train_per_class"),
         *("preset", "features", "backbone", "gate", "epochs", "seed"),
     )
     images: str = setting("", "A folder of class folders, of the images of one class, or of train/ and test/.")
@@ -50,7 +49,6 @@ class Config:
     output: str = setting("", "A folder for the masks, boxes and cut-outs of all --images, as pgbm-predict writes.")
     classes: tuple[str, ...] = setting((), "The classes to use. By default all.")
     train_per_class: int = setting(30, "Training images of each class, or all of train/. Others are scored.", least=1)
-    background: str = setting("", "Photographs with no object. By default BACKGROUND_Google under --images, if there.")
     moved_images: int = setting(505, "How many of the scored images are also scored pasted on a larger canvas.")
     preset: str = setting(
         "auto",
@@ -66,13 +64,15 @@ def configure(**given: Any) -> Config:
     given = paths.restored(given)
     config = _cli.configured(Config(), given)
     preset = _suited_preset(config, given.get("gate")) if config.preset == "auto" else config.preset
-    flagfile = "paper-many-classes" if preset == "paper" and _class_count(config) > _FEW_CLASSES else preset
+    flagfile = "paper-many-classes" if preset == "paper" and _class_count(config) > 1 else preset
     values = _cli.read_presets(Config(), "localize", flagfile)
     if config.localiser.features != values.get("features"):  # A preset's weights and resolution suit only its own.
         for name in configs.flatten(backbones.Dinov2Tokens).keys() & config.localiser.used():
             values.pop(name, None)
     values |= _photographs.defaults_for(config.images, config.classes)
     config = configs.updated(config, {**values, **given, "preset": preset})
+    if preset.startswith("paper") != (config.localiser.features == "cdbn"):
+        raise ValueError(f"--preset={preset} does not suit --features={config.localiser.features}. Leave one out.")
     config.localiser.refuse_unused(given, presets=_preset_settings())
     if "moved_images" in given and not config.annotations:
         warn("--moved_images is not used without --annotations, since nothing is scored.")
@@ -87,9 +87,7 @@ def _suited_preset(config: Config, gate: str | None) -> str:
     if source := backbones.CATALOGUE.get(config.localiser.features):
         is_one_folder = count == 1 and not config.classes  # That is taken for unrelated photographs.
         return "objects" if source.attends and is_one_folder and not gate else "dinov2"
-    if count == 1 and gate != "plain":  # A plain network has no likelihood.
-        return "paper"
-    return "few-classes" if count <= _FEW_CLASSES else "many-classes"
+    return "paper" if count == 1 else "paper-many-classes"
 
 
 @functools.cache
@@ -114,35 +112,33 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
     split = photographs.split(config.train_per_class, settings.seed, most_test=None)
     training = caltech.flattened(split.train)[0]
     blank = untrained(settings, split.train)
-    backgrounds = _backgrounds(config)
-    clutter = backgrounds if blank.recipe.features.uses_backgrounds else []
-    images.check_images([*photographs.paths, *clutter])
+    backgrounds = [path for own in _photographs.background_folders(config.images) for path in images.list_images(own)]
+    images.check_images(photographs.paths)
     notes = _notes_on_images(config, photographs, split)
     true_boxes, truth = _annotations(config, photographs, split, notes.append) if config.annotations else ({}, {})
     if config.output:
         predict.check_output(config.images, config.output, workdir)
-    if backgrounds and not clutter:
-        notes.append(f"The backgrounds in {backgrounds[0].parent} are not used: this model makes no collages on them.")
     identity = {
         "command": "pgbm-localize",
         "classes": list(split.train),
         "train_per_class": config.train_per_class,
         **settings.stored(),
         "backbone_digest": blank.metadata["backbone_digest"],
-        # A model that has no backbone is known by its backgrounds too, whether or not it makes collages.
+        # Nothing trains on the backgrounds, but stored runs are known by this digest.
         "data": caltech.digest_files(training if blank.backbone else [*training, *backgrounds]),
     }
     del blank  # It may hold a large network.
     with config.launch.workdir(workdir, identity, settings.unused()) as folder:
-        sizes = f"{len(split.train)} classes, {len(training):,} training images and {len(clutter)} backgrounds"
+        sizes = f"{len(split.train)} classes and {len(training):,} training images"
         log.info("Data: %s.", sizes)
         for note in notes:
             warn(note)
-        localiser = fit_localiser(settings, split.train, clutter, folder, cache=folder.cache("tokens"))
+        localiser = fit_localiser(settings, split.train, stages=folder, cache=folder.cache("tokens"))
         config.launch.part()
         if not folder.writes:
             return {}
         localiser.save(folder)
+        _photographs.record_training(folder.path, training)
         scores = score_localiser(localiser, split, true_boxes, config.moved_images) if true_boxes else {}
         if truth:
             scorer = ObjectScorer(localiser, truth)
@@ -158,15 +154,6 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
     return results
 
 
-def _backgrounds(config: Config) -> list[Path]:
-    if config.background:
-        folder = Path(config.background).expanduser()
-        if not folder.is_dir() or not (found := images.list_images(folder)):
-            raise ValueError(f"The background {folder} is not a folder of images.")
-        return found
-    return [path for folder in _photographs.background_folders(config.images) for path in images.list_images(folder)]
-
-
 def _notes_on_images(config: Config, photographs: Photographs, split: caltech.Split) -> list[str]:
     """What the user should know of the images that are few, or not used."""
     wanted = config.train_per_class
@@ -175,6 +162,7 @@ def _notes_on_images(config: Config, photographs: Photographs, split: caltech.Sp
         for name, files in split.train.items()
         if len(files) < wanted and photographs.held_out is None and len(split.train) > 1
     ]
+    notes += _photographs.notes_on_backgrounds(config.images, config.classes)
     training, held_out = (caltech.flattened(part)[0] for part in split)
     if config.annotations:
         return notes + photographs.left_out({*training, *held_out}, "Raise --train_per_class to train on them.")

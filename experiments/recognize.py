@@ -8,7 +8,7 @@ Settings that are not given come from the encoder's preset, which may differ fro
 import dataclasses
 import itertools
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -74,12 +74,13 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
     photographs = _photographs.read(config.images, config.classes)
     crop = _crop(config, photographs)
     _check_classes(config, photographs)
-    splits = [photographs.split(config.train_per_class, settings.seed, at) for at in range(config.splits)]
+    cropped_by = Path(config.crop).expanduser() if isinstance(crop, Localiser) else None
+    splits, withheld = _splits(config, photographs, cropped_by)
     used = {path for split in splits for part in split for path in caltech.flattened(part)[0]}
     backbone_digest = untrained(settings, len(used)).metadata["backbone_digest"]
     images.check_images(photographs.paths)
     unlabelled = [path for files in splits[0].train.values() for path in files[:_ENCODER_IMAGES_PER_CLASS]]
-    notes = _notes(config, photographs, used)
+    notes = _notes(config, photographs, used | withheld) + _notes_on_withheld(config, splits[0], withheld)
     identity = {
         "command": "pgbm-recognize",
         "classes": list(photographs.classes),
@@ -97,6 +98,7 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
         "data_source": f"{config.images}: {len(photographs.classes)} classes and {len(photographs.paths):,} images",
         "data_notes": notes,
         "data_digest": identity["images"],
+        "tests_digest": _digest_tests(photographs, splits),
         "seed": settings.seed,
         "crop": f"{crop.settings.features} localiser" if isinstance(crop, Localiser) else config.crop,
         "settings": configs.flatten(config),
@@ -139,6 +141,20 @@ def _crop(config: Config, photographs: Photographs) -> Crop:
         raise ValueError(f"--crop must be none, centre, true or a finished localiser's workdir. {error}") from error
 
 
+def _splits(config: Config, photographs: Photographs, localiser: Path | None) -> tuple[list[caltech.Split], set[Path]]:
+    """Splits whose tests no stage learned from, and what the localiser learned from beyond the first split."""
+    seed, per_class = config.encoding.seed, config.train_per_class
+    first = set(caltech.flattened(photographs.split(per_class, seed).train)[0])
+    further = _photographs.trained_on(localiser, photographs, first) if localiser else set()
+    splits = [photographs.split(per_class, seed, at, seen=first | further) for at in range(config.splits)]
+    if not any(splits[0].test.values()):
+        raise ValueError(
+            f"The localiser {config.crop} was trained on every image that could be tested on. "
+            f"Train it with --train_per_class={per_class} and --seed={seed}, or on other images."
+        )
+    return splits, further
+
+
 def _check_classes(config: Config, photographs: Photographs) -> None:
     classes = photographs.classes
     if len(classes) < 2:
@@ -167,8 +183,22 @@ def _notes(config: Config, photographs: Photographs, used: Collection[Path]) -> 
         notes.append("The scores are on true boxes, so give this model only images that are cropped to their object.")
     if untested := [name for name in photographs.classes if name not in (photographs.held_out or photographs.classes)]:
         notes.append(f"{photographs.held_out_folder} has no images of {some(untested)}, so they are not in the score.")
-    backgrounds = [] if config.classes else _photographs.background_folders(config.images)
-    return notes + [f"{folder} is not used, since it is no class. Rename it to make it one." for folder in backgrounds]
+    return notes + _photographs.notes_on_backgrounds(config.images, config.classes)
+
+
+def _notes_on_withheld(config: Config, first: caltech.Split, withheld: Collection[Path]) -> list[str]:
+    if not withheld:
+        return []
+    note = f"The localiser was trained on {len(withheld):,} images beyond the first split's, and none is tested on."
+    if emptied := [name for name, files in first.test.items() if not files]:
+        note += f" That leaves no test image of {some(emptied)}."
+    return [f"{note} To compare with another --crop, train it with the same --seed and --train_per_class."]
+
+
+def _digest_tests(photographs: Photographs, splits: Sequence[caltech.Split]) -> str:
+    """Runs with the same digest pair up."""
+    place = {path: at for at, path in enumerate(photographs.paths)}
+    return digest_model([np.array([place[path] for path in caltech.flattened(own.test)[0]]) for own in splits], {})
 
 
 def _accuracies(scores: list[SplitScore], classes: tuple[str, ...]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import ast
 import importlib
 import json
+import re
 import shlex
 import shutil
 import sys
@@ -22,6 +23,13 @@ ROOT = Path(__file__).parents[1]
 PROGRAMS, COMMANDS, FLAGS, NAMES = (
     json.loads((FOLDER / f"{name}.json").read_text("utf-8")) for name in ("programs", "commands", "flags", "names")
 )
+
+
+# The changelog gives the upgrade step for each.
+RETIRED = re.compile(
+    r"pgbm-localize .*--(preset=(few|many)-classes|(background|collages|\w+_share|guidance_weight|generative_weight)=)"
+)
+COMMANDS = [line for line in COMMANDS if not RETIRED.match(line)]
 
 
 def code(block):
@@ -58,6 +66,7 @@ def test_the_programs_of_a_page_run(page, monkeypatch, tmp_path):
 def test_a_command_takes_its_lines_and_each_flag_with_its_default_or_its_choices(command):
     lines = [words for words in map(shlex.split, COMMANDS) if words[0] == command]
     lines += [[command, f"--{flag}={value}"] for flag, values in FLAGS[command].items() for value in values.split(" ")]
+    lines = [words for words in lines if not RETIRED.match(" ".join(words))]
     today = flags_of(command)
     assert {shlex.join(words): why for words in lines if (why := refusal(today, words))} == {}
 

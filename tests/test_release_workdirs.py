@@ -91,6 +91,20 @@ def test_a_run_under_constraints_that_are_gone_is_reported_with_them_and_does_no
         pass
 
 
+@each(["localisers/cdbn"], ["localisers/unchosen"])
+def test_a_hinted_run_over_the_convolutional_rbm_is_reported_as_one_and_does_not_resume(name, tmp_path):
+    workdir = shutil.copytree(name, tmp_path / "run")
+    page = report.run(report.Config(), tmp_path)
+    assert " --preset=few-classes " in page and " --guidance_weight=1.0 --collages " in page
+    given = {"images": "inputs/photographs/rings"}
+    with (
+        pytest.raises(ValueError, match="by hints that this release cannot repeat"),
+        _resuming.with_stored("pgbm-localize", localize.Config(), localize.configure, given, str(workdir)) as config,
+    ):
+        localize.run(config, workdir)
+    assert_same(outputs("localisers", workdir, recorded(name)), recorded(name), TOLERANCES["localisers"])
+
+
 def unpickled(name):
     with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
         return pickle.loads(Path(f"estimators/{name}.pickle").read_bytes())
@@ -161,10 +175,10 @@ def test_a_composed_model_has_the_same_energy(name):
 @each(
     [
         *(f"classifiers/{model}" for model in ("discrbm", "pgbm-dn1", "conv-pgbm", "gaussian")),
-        *(f"localisers/{features}" for features in ("cdbn", "dinov2")),
+        "localisers/dinov2",
         "recognisers/cropped",
     ],
-    ["classifiers/unchosen", "classifiers/blur-cnn", "classifiers/robust-pgbm", "localisers/unchosen"],
+    ["classifiers/unchosen", "classifiers/blur-cnn", "classifiers/robust-pgbm", "localisers/parts"],
 )
 def test_a_run_that_stopped_an_epoch_short_in_each_stage_resumes(number, name, tmp_path):
     kind, workdir = name.split("/")[0], tmp_path / "run"

@@ -21,6 +21,10 @@ _SCORE_NAMES = ("Mean IoU", "CorLoc", "Moved: mean IoU", "Moved: correlation of 
 _SCORE_KEYS = ("mean_iou", "corloc", "centre_correlation")
 _RIVALS = ("central_box", "tuned_edges", "fixed_for_class")
 _LEAST_SERIES = 3
+_UNGUARDED = (
+    "† By the splits of release 0.2.0, which may test on such images. The first split does not, unless the localiser\n"
+    "had another seed or more images a class.\n\n"
+)
 _PLACING = (*_BLANKS, "images", "annotations", "classes")
 
 
@@ -44,12 +48,14 @@ def localisation(runs: list[Run], hardware: Hardware, brief: bool) -> tuple[str,
         scores = object_tables.table(results["objects"]) if "objects" in results else scores
         text += f"\n### {escaped(title)}\n\n{scores}\n{commands.listing(own, hardware)}"
     for own in seeded:
-        title = escaped(f"{_classes(own[0])}, over seeds: {own[0].settings['features']}, {own[0].settings['preset']}")
+        title = escaped(f"{_classes(own[0])}, over seeds: {_model(own[0])}")
         pattern = [(run, run.flags | {"seed": run.results["seed"]}) for run in own]
         text += f"\n### {title}\n\n{_over_seeds(own, hardware)}"
         text += f"\n{commands.patterns(pattern, {'seed': 'SEED'}, hardware)}" if brief else ""
     for own in series:
-        title = escaped(f"One class at a time: {own[0].settings['features']}, {own[0].settings['preset']}")
+        title = escaped(
+            f"{'One class' if len(own[0].settings['classes']) == 1 else 'A few classes'} at a time: {_model(own[0])}"
+        )
         text += f"\n### {title}\n\n{_over_classes(own, hardware)}"
         text += f"\n{commands.patterns([(run, run.flags) for run in own], {'classes': 'CLASS'}, hardware)}"
     return f"{text}\n### Published boxes\n\n{_published.LOCALISATION}", {}
@@ -58,17 +64,17 @@ def localisation(runs: list[Run], hardware: Hardware, brief: bool) -> tuple[str,
 def recognition(runs: list[Run], hardware: Hardware, brief: bool) -> tuple[str, dict[str, Figure]]:
     """Accuracies, the paired gain from each crop, and the classes that a localiser helps and hurts."""
     runs = sorted(runs, key=lambda run: (_protocol(run), run.results["crop"] != "none", run.results["crop"]))
-    uncropped = {_protocol(run): run.results for run in runs if run.results["crop"] == "none"}
+    uncropped = [run for run in runs if run.results["crop"] == "none"]
     sources = list(dict.fromkeys(map(_data, runs)))
     rows = []
     charts = {}
     for run in runs:
         accuracies = np.array(run.results["split_accuracies"])
         per_class = run.settings["train_per_class"]
-        plain = uncropped.get(_protocol(run)) if run.results["crop"] != "none" else None
+        plain = next((own.results for own in uncropped if _is_paired(own, run)), None)
         gain = _spread(accuracies - plain["split_accuracies"], "+") if plain else ""
         name = _encoder(run) + (f" (data {sources.index(_data(run)) + 1})" if len(sources) > 1 else "")
-        scores = [_spread(accuracies), f"{accuracies[0]:.1f}", gain]
+        scores = [_spread(accuracies) + " †" * ("tests_digest" not in run.results), f"{accuracies[0]:.1f}", gain]
         rows.append([escaped(name), escaped(run.settings["crop"]), str(per_class), *scores, hardware.time(run)])
         if plain and run.results["crop"].endswith("localiser"):
             title = f"{run.settings['encoder']}, {per_class} a class, {run.results['crop']}"
@@ -78,9 +84,9 @@ def recognition(runs: list[Run], hardware: Hardware, brief: bool) -> tuple[str, 
     data = "".join(f"{place}. {escaped(source)}\n" for place, (source, _) in enumerate(sources, 1))
     text = (
         "Accuracy in percent, averaged per class: the mean and the deviation over splits. A gain is paired, over the\n"
-        "same splits. A crop that is a path is the workdir of a localiser. That has trained on the first split's 30\n"
-        "images a class, and so has seen the class of some other splits' test images. Only the first split at 30 is\n"
-        f"clean of that.\n\n{markdown(header, rows)}\n"
+        "same test images. A crop that is a path is the workdir of a localiser. No split tests on an image that the\n"
+        f"encoder or the localiser learned from.\n\n{markdown(header, rows)}\n"
+        f"{_UNGUARDED if any('tests_digest' not in run.results for run in runs) else ''}"
         f"{commands.patterns(unstated, _BLANKS, hardware) if brief else commands.listing(runs, hardware)}\n"
         f"### Photographs\n\n{data}\n### Published accuracies\n\n{_published.RECOGNITION}"
     )
@@ -110,10 +116,10 @@ def _over_seeds(runs: list[Run], hardware: Hardware) -> str:
 
 
 def _differing_in_class(runs: list[Run]) -> list[list[Run]]:
-    """The scored runs of each command that was given one class after another, with its workdirs in one folder."""
+    """The scored runs of each command that was given some classes after others, with its workdirs in one folder."""
     by_command: dict[tuple[str, str], dict[str, Run]] = collections.defaultdict(dict)
     for run in runs:
-        if "mean_iou" in run.results and len(run.settings["classes"]) == 1:
+        if "mean_iou" in run.results and run.settings["classes"]:
             command = posixpath.dirname(run.name), shell_words(run.flags_besides("classes"))
             by_command[command].setdefault(_classes(run), run)
     return [[own[name] for name in sorted(own)] for _, own in sorted(by_command.items()) if len(own) >= _LEAST_SERIES]
@@ -142,6 +148,10 @@ def _classes(run: Run) -> str:
     return ", ".join(run.settings["classes"]) or unnamed
 
 
+def _model(run: Run) -> str:
+    return f"{run.settings['features']}, {run.flags['preset']}"
+
+
 def _title(run: Run) -> str:
     title = _classes(run) + (f", seed {run.results['seed']}" if run.results["seed"] else "")
     return (
@@ -165,7 +175,7 @@ def _boxes(runs: list[Run]) -> str:
         moved = run.results.get("moved")
         kind = "A plain network" if run.settings["gate"] == "plain" else "The gate"
         untrained = ", untrained" if not run.settings["epochs"] else ""
-        details = escaped(f"{run.settings['features']}, {run.settings['preset']}{untrained}")
+        details = escaped(f"{_model(run)}{untrained}")
         models.append((f"**{kind}**, {details}", *_scores(run.results, moved)))
         for name, scores in run.results["baselines"].items():
             row = (escaped(name.replace("_", " ")), *_scores(scores, moved and moved["baselines"][name]))
@@ -192,6 +202,12 @@ def _data(run: Run) -> tuple[str, str]:
 def _protocol(run: Run) -> tuple[Any, ...]:
     """What two runs must share for their splits to pair up."""
     return _encoder(run), run.settings["train_per_class"], run.results["data_digest"]
+
+
+def _is_paired(plain: Run, cropped: Run) -> bool:
+    same_tests = plain.results.get("tests_digest") == cropped.results.get("tests_digest")
+    same_count = len(plain.results["split_accuracies"]) == len(cropped.results["split_accuracies"])
+    return cropped.results["crop"] != "none" and _protocol(plain) == _protocol(cropped) and same_tests and same_count
 
 
 def _spread(values: np.ndarray, sign: str = "", digits: int = 1) -> str:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -70,19 +70,30 @@ def object_classes(folder: Path, wanted: Sequence[str] = ()) -> Classes:
 
 
 def split_classes(
-    classes: Classes, train_per_class: int, *, seed: int = 0, index: int = 0, most_test: int | None = 50
+    classes: Classes,
+    train_per_class: int,
+    *,
+    seed: int = 0,
+    index: int = 0,
+    most_test: int | None = 50,
+    seen: Collection[Path] = (),
 ) -> Split:
     """Random split number `index`: `train_per_class` images of each class, and up to `most_test` others to test on.
 
-    A class's split depends only on the seed, the index, its name and its number of files.
+    A class's split depends only on the seed, the index, its name, its number of files, and which of them are `seen`.
+    Those are images that some other stage has learned from. They are never tested on, and so that every split has
+    enough to test on, half of the others are kept out of its training.
     """
     train = {}
     test = {}
     for name, files in classes.items():
         name_number = int.from_bytes(hashlib.sha256(name.encode(errors="surrogateescape")).digest()[:4])
         shuffled = [files[at] for at in np.random.default_rng([seed, index, name_number]).permutation(len(files))]
+        unseen = [path for path in shuffled if path not in seen]
+        spared = set(unseen[max(len(unseen) // 2, len(unseen) + train_per_class - len(files)) :])
+        shuffled.sort(key=spared.__contains__)
         train[name] = shuffled[:train_per_class]
-        test[name] = shuffled[train_per_class:][:most_test]
+        test[name] = [path for path in shuffled[train_per_class:] if path not in seen][:most_test]
     return Split(train, test)
 
 

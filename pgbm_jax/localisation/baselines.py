@@ -25,7 +25,7 @@ _IMAGES_FOR_EDGES = 505  # Five for each class of Caltech-101, since every setti
 # The grid search for the edge rule. Its settings are those of the gate's own rule, and a power.
 _POWERS, _BLURS, _THRESHOLDS = (1, 2), (0, 0.04), (0, 0.15, 0.3, 0.5)
 _TAILS, _SCALES = (0.005, 0.02, 0.06, 0.15), (0.8, 0.9, 0.95, 1, 1.1, 1.2, 1.35, 1.5, 1.8)
-_FLOORS, _SPREADS = (0, 0.1, 0.3), (0, 0.1, 0.2)
+_FLOORS, _SPREADS, _MARGINS = (0, 0.1, 0.3), (0, 0.1, 0.2), (0, 0.05, 0.1)
 
 
 def tuned_baselines(train: Classes, true_boxes: Mapping[Path, np.ndarray]) -> dict[str, Baseline]:
@@ -58,13 +58,15 @@ def _edges(image: Image.Image) -> np.ndarray:
 
 
 def _best_edge_rule(edges: Sequence[np.ndarray], true: np.ndarray, labels: np.ndarray) -> Baseline:
-    """The gate's percentile rule on a blurred power of the gradient, with the best settings of two grids in turn."""
+    """The gate's percentile rule on a blurred power of the gradient, with the best settings of three grids in turn."""
     scores = {}
 
     def search(power: int, blur: float, **grid: Sequence[float]) -> None:
         maps = [ndimage.gaussian_filter(one**power, blur * MAP_SIDE) for one in edges]
         for values in itertools.product(*grid.values()):
-            rule = updated(BoxRule(box_scale=1), dict(zip(grid, values, strict=True)))
+            rule = updated(
+                BoxRule(box_floor=0, box_margin=0, box_spread=0, box_scale=1), dict(zip(grid, values, strict=True))
+            )
             found = np.array(list(map(rule.apply, maps)))
             for scale in _SCALES:
                 stretching = dataclasses.replace(rule, box_scale=scale)
@@ -74,5 +76,8 @@ def _best_edge_rule(edges: Sequence[np.ndarray], true: np.ndarray, labels: np.nd
         search(power, blur, box_threshold=_THRESHOLDS, box_tail=_TAILS)
     power, blur, rule = max(scores, key=scores.__getitem__)
     search(power, blur, box_threshold=_THRESHOLDS, box_tail=[rule.box_tail], box_floor=_FLOORS, box_spread=_SPREADS)
+    power, blur, rule = max(scores, key=scores.__getitem__)
+    kept = {"box_floor": [rule.box_floor], "box_spread": [rule.box_spread], "box_threshold": [rule.box_threshold]}
+    search(power, blur, **kept, box_tail=_TAILS, box_margin=_MARGINS)
     power, blur, rule = max(scores, key=scores.__getitem__)
     return lambda image, name: rule.apply(ndimage.gaussian_filter(_edges(image) ** power, blur * MAP_SIDE))

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
 from pathlib import Path
 
 import jax
@@ -12,7 +11,6 @@ from numpy.random import Generator
 from PIL import Image
 
 from pgbm_jax import models
-from pgbm_jax.data.images import as_image
 from pgbm_jax.energy import Gaussian, Term
 from pgbm_jax.energy.terms import Params
 from pgbm_jax.learning import Stages
@@ -21,7 +19,6 @@ from pgbm_jax.localisation.features import MAP_SIDE, Examples, Features, Fitted
 from pgbm_jax.networks import CDBN, CPGDN, Layer
 from pgbm_jax.support.configs import setting
 from pgbm_jax.vision import preprocessing
-from pgbm_jax.vision.collages import Placement, collage
 
 # Edge filters need only small crops, so the first layer costs the same for any number and size of photographs.
 _CROPS = 2000
@@ -32,7 +29,6 @@ _FILTERS_PER_CROP_SIDE = 3  # Larger filters get larger crops, so that most posi
 _TRAINING = TrainingStage(batch_size=20, learning_rate=0.01, weight_decay=1e-3)
 _WEIGHT_SCALE = 5.0  # Enlarges the random start, so that the filters differ from the first update on.
 
-_OVERSAMPLING = 4  # A photograph is shrunk to this many times a collage's side once, since it is resized for each.
 _ZOOMS = (1.0, 1.5)  # The larger one finds small objects.
 _ZOOMS_TO_PICK_FROM = (1.0, 1.22, 1.5)  # In equal ratios, since a template fits only near its own size.
 _CONFIDENT = 0.75  # Midway between an undecided switch and a certain one.
@@ -45,22 +41,13 @@ class CdbnFeatures(Features):
     # Pooled probabilities are nearly all close to zero. Their fourth root is close enough to Gaussian.
     power = 0.25
     side: int = setting(144, "The longer side of an image, in pixels.", least=16, most=2048)
-    pretrain_filters: int = setting(32, "Filters of the first layer.", least=1, most=1024)
+    pretrain_filters: int = setting(24, "Filters of the first layer.", least=1, most=1024)
     pretrain_filter_size: int = setting(7, "Their side.", least=1, most=64)
     pretrain_pool: int = setting(6, "The side of the first layer's pools.", least=1, most=16)
     pretrain_epochs: int = setting(10, "Passes of the first layer over 2,000 crops, and of each class's own layer.")
     active_pools: float = setting(0.144, "The first layer's wanted activation, for each pool.", positive=True, below=1)
     binary: bool = setting(False, "For cdbn: the gate has binary inputs, which are the pooled maps as they are.")
     pick_zoom: bool = setting(False, "For cdbn: take the zoom at which the gate claims the most cells, not their mean.")
-    examples: int
-    collages: bool = setting(True, "For cdbn: lay each example on clutter, at a random place and size.")
-    continued_share: float = setting(
-        0.6, "The share of collages whose clutter is the image's margins.", most=1, used_if=lambda own: own.collages
-    )
-
-    @property
-    def uses_backgrounds(self) -> bool:
-        return self.collages and self.continued_share < 1
 
     def map_shape(self) -> tuple[int, ...]:
         cells = math.ceil(self.side / self.pretrain_pool)
@@ -69,18 +56,15 @@ class CdbnFeatures(Features):
     def below(self, params: Params) -> CDBN:
         return CDBN([(self._energy(), params["first"])])
 
-    def fit(self, key: Array, rng: Generator, paths: list[Path], backgrounds: Sequence[Path], stages: Stages) -> Fitted:
+    def fit(self, key: Array, rng: Generator, paths: list[Path], stages: Stages) -> Fitted:
         layer = self._layer(jax.random.fold_in(key, 0))
         below = CDBN.fit(key, [layer], *self._crops(rng, paths), stages=stages)
-        clutter = [as_image(path).convert("L").resize((self.side, self.side)) for path in backgrounds]
         rows = []
-        for source, photograph in enumerate(self.read_all(paths, "first-layer maps")):
-            for image, placement in self._augmented(rng, photograph.convert("L"), clutter, len(paths)):
-                pooled, present = _on_square(below, preprocessing.prepare(image, self.side), self.side)
-                rows.append((pooled.astype(np.float16), present, source, placement))
-        maps, masks, sources, placements = zip(*rows, strict=True)
-        cell_share = self.pretrain_pool / self.side
-        examples = Examples(np.stack(maps), np.stack(masks), np.array(sources), placements, cell_share, self.binary)
+        for photograph in self.read_all(paths, "first-layer maps"):
+            pooled, present = _on_square(below, preprocessing.prepare(photograph, self.side), self.side)
+            rows.append((pooled.astype(np.float16), present))
+        maps, masks = zip(*rows, strict=True)
+        examples = Examples(np.stack(maps), np.stack(masks), self.binary)
         return {"first": below.layers[0].params}, examples
 
     def switch_map(self, network: CPGDN, view: Image.Image) -> np.ndarray:
@@ -108,14 +92,6 @@ class CdbnFeatures(Features):
         maps = [preprocessing.prepare(paths[at], self.side) for at in rng.permutation(len(paths))[:_IMAGES_CROPPED]]
         side = max(_CROP_SIDE, _FILTERS_PER_CROP_SIDE * self.pretrain_filter_size)
         return preprocessing.pad(preprocessing.crops(rng, maps, _CROPS, side), (side, side))
-
-    def _augmented(self, rng: Generator, photograph: Image.Image, clutter: list, photographs: int) -> list:
-        """One photograph's examples, each with its placement. Collages are copy-and-paste augmentation."""
-        if not self.collages:
-            return [(photograph, Placement(0, 0, *(length / max(photograph.size) for length in photograph.size)))]
-        photograph.thumbnail((_OVERSAMPLING * self.side,) * 2)
-        copies = max(1, math.ceil(self.examples / photographs))
-        return [collage(rng, photograph, clutter, self.side, self.continued_share) for _ in range(copies)]
 
     def _map_at(self, network: CPGDN, image: Image.Image, side: int) -> np.ndarray:
         prepared = preprocessing.prepare(image, side)

@@ -20,29 +20,22 @@ from pgbm_jax.networks.projection import less_local_mean
 from pgbm_jax.support.configs import setting
 from pgbm_jax.support.progress import Progress
 from pgbm_jax.vision import preprocessing
-from pgbm_jax.vision.collages import Placement
 
 MAP_SIDE = 64  # Of the grid on which switch maps are compared. It is finer than any gate's at the presets.
 _MAPS_FOR_PCA = 300  # Each has hundreds of positions, which is plenty for a covariance.
 
 
 class Examples(NamedTuple):
-    """The gate's training set, which is computed once for all rounds.
+    """The gate's training set, with one example for each photograph.
 
     Attributes:
         maps: Its inputs [examples, cells, cells, channels], in float16.
         present: Which cells are not padding.
-        sources: The index of the photograph that each example shows.
-        placements: Where in the example that lies.
-        cell_share: The side of a cell, as a share of an example's.
         binary: Whether the inputs are the probabilities of binary units, and not real numbers.
     """
 
     maps: np.ndarray
     present: np.ndarray
-    sources: np.ndarray
-    placements: Sequence[Placement]
-    cell_share: float
     binary: bool = False
 
 
@@ -61,14 +54,10 @@ class Features(Protocol):
     power: ClassVar[float] = 1.0
     """The exponent of the power transform that comes before PCA."""
 
-    @property
-    def uses_backgrounds(self) -> bool:
-        return False
-
     def map_shape(self) -> tuple[int, ...]:
         """The shape of one example."""
 
-    def fit(self, key: Array, rng: Generator, paths: list[Path], backgrounds: Sequence[Path], stages: Stages) -> Fitted:
+    def fit(self, key: Array, rng: Generator, paths: list[Path], stages: Stages) -> Fitted:
         """The parameters of `below`, and the examples for the gate."""
 
     def switch_map(self, network: CPGDN, view: Any) -> np.ndarray:
@@ -87,10 +76,6 @@ class Features(Protocol):
             progress.advance()
             yield self.read(image)
 
-    def first_hints(self, prior: Callable[[int], np.ndarray], examples: Examples, labels: np.ndarray) -> list:
-        """The hints of each photograph. `prior` gives those of position alone, on a grid of any side."""
-        return [prior(MAP_SIDE)] * len(labels)
-
     def baselines(self, train: Classes) -> dict[str, Callable[[Any], np.ndarray]]:
         """Other ways from a view to a map that is above zero on the object."""
         return {}
@@ -100,9 +85,9 @@ class Features(Protocol):
 class PrincipalComponents:
     """PCA with partial whitening, which suits the features to Gaussian units that are independent."""
 
-    channels: int = setting(192, "The most principal components of the features that the gate reads.", least=1)
-    whitening: float = setting(0.5, "How far their variances are evened out, from 0 to 1.", most=1)
-    surround: float = setting(0.0, "If above 0, features lose their local mean, over this many cells.", most=64)
+    channels: int = setting(12, "The most principal components of the features that the gate reads.", least=1)
+    whitening: float = setting(0.7, "How far their variances are evened out, from 0 to 1.", most=1)
+    surround: float = setting(3.0, "If above 0, features lose their local mean, over this many cells.", most=64)
 
     def fit(self, examples: Examples, power: float) -> Fitted:
         """The parameters of a `Projection`, and the examples after it."""

@@ -20,19 +20,24 @@ _RAREST = 1e-3  # Keeps the logit finite for a channel that is never on, or alwa
 class Gate:
     """The top layer of the CPGDN (Sohn, Zhou, Lee and Lee, 2013). Its first component is the relevant one."""
 
-    filters: tuple[int, ...] = setting((32, 32), "Filters of the relevant and the irrelevant component.", least=1)
-    filter_size: int = setting(5, "Their side.", least=1, most=64)
-    pool: int = setting(1, "The side of the gated layer's pools.", least=1, most=64)
-    other_filter_size: int = setting(0, "If above 0, the side of the irrelevant component's filters.", most=64)
-    other_pool: int = setting(0, "If above 0, the side of the irrelevant component's pools.", most=64)
-    sweeps: int = setting(1, "Mean-field sweeps.", least=1)
-    sparsity_target: float = setting(0.05, "The hidden units' first, and wanted, activation.", positive=True, below=1)
-    precisions: tuple[float, ...] = setting(
-        (1.0, 1.0), "The first precision of each component's inputs. The lower one takes busy places.", least=0.02
+    filters: tuple[int, ...] = setting((32, 16), "Filters of the relevant and the irrelevant component.", least=1)
+    filter_size: int = setting(7, "Their side.", least=1, most=64)
+    pool: int = setting(12, "The side of the gated layer's pools.", least=1, most=64)
+    other_filter_size: int = setting(3, "If above 0, the side of the irrelevant component's filters.", most=64)
+    other_pool: int = setting(2, "If above 0, the side of the irrelevant component's pools.", most=64)
+    start: str = setting(
+        "motifs",
+        "The gate's first filters: random, what recurs in the images, or chosen from each class's own.",
+        choices=("random", "motifs", "selection"),
     )
-    relevant_bias: float = setting(0.0, "The first log-odds that an empty place is relevant.", least=-100, most=100)
-    temperature: float = setting(1.0, "Above 1, the switch map tells strong evidence from sufficient.", least=1)
-    smoothing: float = setting(0.02, "The blur of the switch map, as a share of the sides.")
+    sweeps: int = setting(2, "Mean-field sweeps.", least=1)
+    sparsity_target: float = setting(0.01, "The hidden units' first, and wanted, activation.", positive=True, below=1)
+    precisions: tuple[float, ...] = setting(
+        (0.6, 1.0), "The first precision of each component's inputs. The lower one takes busy places.", least=0.02
+    )
+    relevant_bias: float = setting(-4.0, "The first log-odds that an empty place is relevant.", least=-100, most=100)
+    temperature: float = setting(2.0, "Above 1, the switch map tells strong evidence from sufficient.", least=1)
+    smoothing: float = setting(0.03, "The blur of the switch map, as a share of the sides.")
 
     def energy(self, channels: int, binary: bool = False) -> Term:
         sizes = (self.filter_size, self.other_filter_size or self.filter_size)

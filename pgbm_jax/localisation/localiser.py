@@ -20,7 +20,6 @@ from pgbm_jax.localisation.objects import Found, found_in, likeliest_box
 from pgbm_jax.localisation.settings import GATES, LocaliserSettings
 from pgbm_jax.networks import CPGDN
 from pgbm_jax.support import configs
-from pgbm_jax.support.progress import warn
 from pgbm_jax.vision import boxes, preprocessing
 from pgbm_jax.vision.token_baselines import normalised_cut
 from pgbm_jax.vision.tokens import Backbone, open_backbone
@@ -71,6 +70,15 @@ class Localiser:
         """The `box` of each image, with progress, and from cached tokens where there are any."""
         return (self._box(*seen) for seen in self._seen(images, "boxes"))
 
+    def crop(self, image: ImageLike) -> np.ndarray:
+        """What a recogniser sees, in the form of a `box`. A CPGDN for several classes leaves more room than that."""
+        image = as_image(image)
+        return self._crop(image, self.recipe.features.read(image))
+
+    def crops(self, images: Sequence[ImageLike]) -> Iterator[np.ndarray]:
+        """The `crop` of each image, with progress, and from cached tokens where there are any."""
+        return (self._crop(*seen) for seen in self._seen(images, "crops"))
+
     def find(self, image: ImageLike) -> Found:
         """A mask at the upright image's own size, and a box, a mask and a score for each object in it."""
         image = as_image(image)
@@ -94,6 +102,9 @@ class Localiser:
 
     def _box(self, image: Image.Image, view: Any) -> np.ndarray:
         return self.box_from_map(self._view_map(view), image.size)
+
+    def _crop(self, image: Image.Image, view: Any) -> np.ndarray:
+        return boxes.in_pixels(self.recipe.box_rule.crop(self._view_map(view)), image.size)
 
     def _found(self, image: Image.Image, view: Any) -> Found:
         switch_map = self._view_map(view)
@@ -124,6 +135,9 @@ class ObjectLocaliser(Localiser):
     def _box(self, image: Image.Image, view: Any) -> np.ndarray:
         return self._found(image, view).box
 
+    def _crop(self, image: Image.Image, view: Any) -> np.ndarray:
+        return self._box(image, view)
+
     def _found(self, image: Image.Image, view: Any) -> Found:
         return self._sharpened(image, self.recipe.gate.switch_map(self.params["gate"], view))
 
@@ -148,19 +162,13 @@ class ObjectLocaliser(Localiser):
 
 
 def fit_localiser(
-    settings: LocaliserSettings,
-    classes: Classes,
-    backgrounds: Sequence[Path] = (),
-    stages: Stages | None = None,
-    *,
-    cache: Path | None = None,
+    settings: LocaliserSettings, classes: Classes, *, stages: Stages | None = None, cache: Path | None = None
 ) -> Localiser:
     """Trains a localiser, without boxes.
 
     Args:
         settings: They choose the parts.
         classes: The image files of each class.
-        backgrounds: Photographs with no object, as clutter for collages.
         stages: A `Workdir`, to save and resume the training.
         cache: A folder for a backbone's tokens.
 
@@ -168,9 +176,7 @@ def fit_localiser(
         The trained `Localiser`.
     """
     localiser = untrained(settings, classes, cache)
-    if backgrounds and not localiser.recipe.features.uses_backgrounds:
-        warn("The backgrounds are not used: this model makes no collages on them.")
-    params = localiser.recipe.fit(settings.seed, classes, backgrounds, stages or Stages())
+    params = localiser.recipe.fit(settings.seed, classes, stages or Stages())
     return dataclasses.replace(localiser, params=params)
 
 

@@ -7,8 +7,6 @@ Given the tokens, its switches are a fully connected conditional random field, o
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +24,7 @@ from pgbm_jax.inference import mean_field
 from pgbm_jax.localisation.features import Features, check_examples
 from pgbm_jax.localisation.pixels import PixelSwitches, guided
 from pgbm_jax.localisation.token_features import TokenFeatures
-from pgbm_jax.localisation.training import SelfTraining
+from pgbm_jax.localisation.training import RepeatingStage
 from pgbm_jax.support.configs import setting
 from pgbm_jax.support.progress import Progress
 from pgbm_jax.vision.tokens import Tokens
@@ -35,9 +33,14 @@ _UNTRAINED_BOOST = 2.0  # Until the shared components are learned, the other ter
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ObjectGate(SelfTraining):
-    """Its parameters are the "shared" ones of `models.scene_pgbm`, or None before training."""
+class ObjectGate(RepeatingStage):
+    """Its parameters are the "shared" ones of `models.scene_pgbm`, or None before training.
 
+    Each round of self-training (Yarowsky, 1995) starts afresh, since a model that has memorised its labels would only
+    hand them on.
+    """
+
+    rounds: int = setting(3, "For objects: rounds of self-training, each on the switches of the one before.", least=1)
     attention_weight: float = setting(1.0, "For objects: how far the switches follow the class token's attention.")
     adaptation: float = setting(3.0, "For objects: the weight of the components that each image has of its own.")
     patch_coupling: float = setting(1.5, "For objects: how strongly the switches of like patches agree.")
@@ -98,7 +101,7 @@ class ObjectRecipe:
             raise ValueError("gate=objects needs a backbone that gives its attention, as --features=dinov2 does.")
         check_examples(self.gate.examples, sum(map(len, classes.values())), self.features.map_shape())
 
-    def fit(self, seed: int, classes: Classes, backgrounds: Sequence[Path], stages: learning.Stages) -> Params:
+    def fit(self, seed: int, classes: Classes, stages: learning.Stages) -> Params:
         """Each round's pseudo-labels are the switches of the pixels' CRF, averaged over each patch."""
         paths = flattened(classes)[0]
         views = list(self.features.read_all(paths, "tokens"))

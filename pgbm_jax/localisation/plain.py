@@ -18,13 +18,14 @@ from pgbm_jax.support.configs import fixed
 class PlainGate(Gate):
     """The filters of both components, a ReLU, and one more filter that gives each switch its odds."""
 
-    # A network has no pools, no inference and no second component.
+    # A network has no pools, no inference, no second component, and no patterns to start from.
     pool: int = fixed(1)
     other_filter_size: int = fixed(0)
     other_pool: int = fixed(0)
+    start: str = fixed("random")
     sweeps: int = fixed(1)
     precisions: tuple[float, ...] = fixed(Gate.precisions)
-    relevant_bias: float = fixed(0.0)
+    relevant_bias: float = fixed(Gate.relevant_bias)
     sparsity_target: float = fixed(Gate.sparsity_target)
 
     def energy(self, channels: int, binary: bool = False) -> Term:

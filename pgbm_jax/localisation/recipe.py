@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -20,7 +19,7 @@ from pgbm_jax.localisation.motifs import MotifStart
 from pgbm_jax.localisation.pixels import PixelSwitches
 from pgbm_jax.localisation.plain import PlainGate
 from pgbm_jax.localisation.selection import SelectedStart
-from pgbm_jax.localisation.training import GateTraining
+from pgbm_jax.localisation.training import GateTraining, HintedTraining
 from pgbm_jax.networks import CPGDN
 
 
@@ -44,10 +43,8 @@ class Recipe:
         for name, values in pairs.items():
             if len(values) != 2:
                 raise ValueError(f"{name} needs two numbers, one for each component, not {values}.")
-        if not training.guidance_weight and not training.generative_weight:
-            raise ValueError("guidance_weight and generative_weight cannot both be 0.")
-        if isinstance(gate, PlainGate) and (training.generative_weight or self.start):
-            raise ValueError("gate=plain has no likelihood, so it needs generative_weight=0 and start=random.")
+        if isinstance(gate, PlainGate) and not isinstance(training, HintedTraining):
+            raise ValueError("gate=plain has no likelihood. It learns from hints, which need --features=dinov2.")
         if isinstance(self.start, SelectedStart) and len(classes) < 2:
             raise ValueError("start=selection compares classes, so it needs 2 or more.")
         if isinstance(self.start, MotifStart) and not self.projection:
@@ -61,26 +58,19 @@ class Recipe:
         limits.check_unpacked("One batch of hidden units (--batch_size, --filters)", 4 * units)
         check_examples(training.examples, images, shape)
 
-    def fit(self, seed: int, classes: Classes, backgrounds: Sequence[Path], stages: Stages) -> Params:
-        """Greedy layer-wise training. The layers below the gate see each example once, however many rounds follow."""
-        features, training = self.features, self.training
+    def fit(self, seed: int, classes: Classes, stages: Stages) -> Params:
+        """Greedy layer-wise training."""
         paths, labels = flattened(classes)
         key = jax.random.key(seed)  # The CDBN's one layer takes the first of its splits.
         _, start_key, gate_key = jax.random.split(key, 3)
-        params, examples = features.fit(key, np.random.default_rng(seed), paths, backgrounds, stages)
+        params, examples = self.features.fit(key, np.random.default_rng(seed), paths, stages)
         if self.projection:
-            params["projection"], examples = self.projection.fit(examples, features.power)
+            params["projection"], examples = self.projection.fit(examples, self.features.power)
         if self.start:
-            start = self.start.fit(start_key, self.gate, examples, labels[examples.sources], stages)
+            start = self.start.fit(start_key, self.gate, examples, labels, stages)
         else:
             start = self.gate.random_params(start_key, examples)
-        hints = features.first_hints(training.centre_prior, examples, labels)
-        for at in range(training.rounds):
-            if at:
-                network, views = self.network(params), features.read_all(paths, "switch maps")
-                hints = training.pseudo_labels(self.switch_map(network, view) for view in views)
-            layer = training.layer(self.gate, examples, start, f"gate-{at + 1}")
-            params["gate"] = training.fit(jax.random.fold_in(gate_key, at), layer, examples, hints, stages).gate.params
+        params["gate"] = self.training.fit(jax.random.fold_in(gate_key, 0), self.gate, start, examples, labels, stages)
         return params
 
     def network(self, params: Params) -> CPGDN:

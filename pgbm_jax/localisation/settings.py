@@ -1,6 +1,7 @@
 """The catalogues of a localiser's parts, and the flat settings from which the parts are made."""
 
 import collections
+from collections.abc import Mapping
 from typing import Any
 
 from pgbm_jax.localisation.box_rules import BoxRule
@@ -14,7 +15,7 @@ from pgbm_jax.localisation.plain import PlainGate
 from pgbm_jax.localisation.recipe import Recipe
 from pgbm_jax.localisation.selection import SelectedStart
 from pgbm_jax.localisation.token_features import TokenFeatures
-from pgbm_jax.localisation.training import GateTraining
+from pgbm_jax.localisation.training import GateTraining, HintedTraining
 from pgbm_jax.support.configs import part_from, setting
 from pgbm_jax.support.flat import FlatSettings
 from pgbm_jax.vision import backbones
@@ -24,7 +25,36 @@ FEATURES = collections.ChainMap[str, Any](backbones.CATALOGUE, {"cdbn": CdbnFeat
 GATES: dict[str, Any] = {"convolutional": Gate, "objects": ObjectGate, "plain": PlainGate}
 _STARTS = {"random": None, "motifs": MotifStart, "selection": SelectedStart}
 # Where two declare one flag, the first gives its default.
-_COMMON = (PrincipalComponents, GateTraining, MotifStart, SelectedStart, BoxRule, PixelSwitches)
+_COMMON = (PrincipalComponents, HintedTraining, MotifStart, SelectedStart, BoxRule, PixelSwitches)
+# The parts' own defaults are the CPGDN's. A backbone's tokens need no parts, and a gate of one sweep on each token.
+_ON_TOKENS = {
+    "channels": 192,
+    "whitening": 0.0,
+    "surround": 0.0,
+    "filters": (64, 64),
+    "filter_size": 1,
+    "pool": 1,
+    "other_filter_size": 0,
+    "other_pool": 0,
+    "start": "random",
+    "sweeps": 1,
+    "sparsity_target": 0.13,
+    "precisions": (1.0, 1.0),
+    "relevant_bias": 0.0,
+    "hold_biases": False,
+    "examples": 1200,
+    "epochs": 4,
+    "batch_size": 16,
+    "learning_rate": 0.01,
+    "temperature": 1.0,
+    "smoothing": 0.0,
+    "box_rule": "blob",
+    "box_threshold": 0.55,
+    "box_floor": 0.0,
+    "box_margin": 0.0,
+    "box_spread": 0.0,
+    "crop_deviations": 0.0,
+}
 
 
 def _is_for_classes(settings: "LocaliserSettings") -> bool:
@@ -32,17 +62,11 @@ def _is_for_classes(settings: "LocaliserSettings") -> bool:
 
 
 class LocaliserSettings(FlatSettings):
-    """The flags of pgbm-localize. The defaults are its preset few-classes: hints, on a convolutional RBM."""
+    """The flags of pgbm-localize. The defaults suit several classes, with any features."""
 
     features: str = setting("cdbn", "What the gate reads: a learned layer, or a backbone's tokens.", choices=FEATURES)
     gate: str = setting(
         "convolutional", "A gate for classes, one for unrelated photographs, or a plain network.", choices=GATES
-    )
-    start: str = setting(
-        "random",
-        "The gate's first filters: random, what recurs in the images, or chosen from each class's own.",
-        choices=_STARTS,
-        used_if=_is_for_classes,
     )
     seed: int = setting(0, "Decides the training images, the starting weights and every sample.", below=2**32)
 
@@ -53,6 +77,9 @@ class LocaliserSettings(FlatSettings):
     def preferred(self) -> list[type]:
         """A backbone keeps its own defaults for flags that other features have too, but never changes the gate's."""
         return [*_COMMON, *GATES.values(), FEATURES.get(self.features, CdbnFeatures)]
+
+    def defaults(self) -> Mapping[str, Any]:
+        return _ON_TOKENS if self.features in backbones.CATALOGUE else {}
 
     def parts(self) -> list[Any]:
         return list(self._parts().values())
@@ -67,9 +94,10 @@ class LocaliserSettings(FlatSettings):
     def _parts(self) -> dict[str, Any]:
         kinds = {"features": FEATURES[self.features], "gate": GATES[self.gate], "pixels": PixelSwitches}
         if _is_for_classes(self):
-            kinds |= {"training": GateTraining, "box_rule": BoxRule}
-            if start := _STARTS[self.start]:
+            is_learned = kinds["features"] is CdbnFeatures
+            kinds |= {"training": GateTraining if is_learned else HintedTraining, "box_rule": BoxRule}
+            if start := _STARTS[part_from(kinds["gate"], self).start]:
                 kinds["start"] = start
-            if not (kinds["features"] is CdbnFeatures and self.binary):
+            if not (is_learned and self.binary):
                 kinds["projection"] = PrincipalComponents
         return {name: part_from(kind, self) for name, kind in kinds.items()}

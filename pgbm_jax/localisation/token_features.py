@@ -14,8 +14,6 @@ from pgbm_jax.learning import Stages
 from pgbm_jax.localisation.features import MAP_SIDE, Examples, Features, Fitted
 from pgbm_jax.networks import CPGDN
 from pgbm_jax.vision import preprocessing
-from pgbm_jax.vision.collages import Placement
-from pgbm_jax.vision.hints import two_clusters
 from pgbm_jax.vision.token_baselines import DeepDescriptorTransform, normalised_cut
 from pgbm_jax.vision.tokens import Backbone, Tokens
 
@@ -29,15 +27,9 @@ class TokenFeatures(Features):
     def map_shape(self) -> tuple[int, ...]:
         return self.backbone.check()
 
-    def fit(self, key: Array, rng: Generator, paths: list[Path], backgrounds: Sequence[Path], stages: Stages) -> Fitted:
+    def fit(self, key: Array, rng: Generator, paths: list[Path], stages: Stages) -> Fitted:
         maps = np.stack([tokens.patches for tokens in self.backbone.file_tokens(paths)])
-        whole = [Placement(0, 0, 1, 1)] * len(maps)
-        return {}, Examples(maps, np.ones(maps.shape[:3], bool), np.arange(len(maps)), whole, 1 / maps.shape[1])
-
-    def first_hints(self, prior: Callable[[int], np.ndarray], examples: Examples, labels: np.ndarray) -> list:
-        """Co-segmentation of each class's images: k-means with two clusters, started from the centre prior."""
-        first = prior(examples.maps.shape[1])
-        return [one for label in np.unique(labels) for one in two_clusters(examples.maps[labels == label], first)]
+        return {}, Examples(maps, np.ones(maps.shape[:3], bool))
 
     def read(self, image: ImageLike) -> Tokens:
         return self.backbone.tokens(image)

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from pgbm_jax.migration import format1_defaults as defaults
-from pgbm_jax.migration import format1_tables
+from pgbm_jax.migration import format1_tables, format2_localisers
 
 _Json = dict[str, Any]
 
@@ -40,7 +40,8 @@ def upgrade_run(workdir: Path, run: _Json, names: Collection[str] | None) -> _Js
             del identity["crop"]
             identity |= _crop_identity(workdir)
         # Format 1 also recorded settings that the chosen parts do not have.
-        identity = {name: value for name, value in identity.items() if name in names} | _retired(command, identity)
+        kept = {*names, *format2_localisers.GONE} if command == "pgbm-localize" else names
+        identity = {name: value for name, value in identity.items() if name in kept} | _retired(command, identity)
     return {**run, "identity": identity}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from pgbm_jax.migration import format2_tables
+from pgbm_jax.migration import format2_localisers, format2_tables
 
 _Json = dict[str, Any]
 _ROBUST: _Json = {"robust_clean_model": "figure"}  # All that the robust gate had.
@@ -15,10 +15,14 @@ _SWEEPS = 4  # The default of `PGBMClassifier`, which stood for that of its mode
 def upgrade_run(workdir: Path, run: _Json, names: Collection[str] | None) -> _Json:
     if run["identity"].get("command") == "pgbm-table":
         return {**run, "identity": format2_tables.upgrade_settings(run["identity"])}
+    if run["identity"].get("command") == "pgbm-localize":
+        return format2_localisers.upgrade_run(run)
+    if run["identity"].get("command") == "pgbm-recognize" and "crop_gate" in run["identity"]:
+        return {**run, "identity": format2_localisers.upgrade_settings(run["identity"], "crop_")}
     if run["identity"].get("command") == "pgbm-digits":
         run = {**run, "identity": _ROBUST | run["identity"]}
-    if run.get("flags") is not None:
-        return {**run, "flags": run["flags"] | _choice(run["identity"], run["flags"])}
+        if run.get("flags") is not None:  # A training flag could choose the model. Naming it keeps the run as it was.
+            return {**run, "flags": run["flags"] | {"model": run["identity"]["model"]}}
     return run
 
 
@@ -27,6 +31,8 @@ def upgrade_results(results: _Json, identity: _Json, names: Collection[str] | No
         return {**results, "settings": format2_tables.upgrade_settings(results["settings"])}
     if results.get("command") == "pgbm-digits" and "settings" in results:
         return {**results, "settings": _ROBUST | results["settings"]}
+    if results.get("command") == "pgbm-localize" and "settings" in results:
+        return format2_localisers.upgrade_results(results)
     return results
 
 
@@ -37,6 +43,10 @@ def upgrade_model(params: Any, metadata: _Json) -> tuple[Any, _Json]:
         case {"kind": "classifier", "encoding": encoding, "input_shape": shape, "settings": settings}:
             encoding = _encoding(encoding, shape, "scaling" in params)
             return params, {**metadata, "settings": _ROBUST | settings, "encoding": encoding}
+        case {"kind": "localiser", "settings": settings, "backbone_digest": _}:
+            return params, {**metadata, "settings": format2_localisers.upgrade_settings(settings)}
+        case {"kind": "recogniser", "crop": dict(crop)}:
+            return params, {**metadata, "crop": upgrade_model(None, crop)[1]}
     return params, metadata
 
 
@@ -52,19 +62,8 @@ def upgrade_estimator(classes: Collection[str], state: _Json) -> _Json:
     return state
 
 
-def _choice(identity: _Json, flags: _Json) -> _Json:
-    """In format 2 a training flag could choose the model. The flag that names it keeps the run as it was."""
-    match identity:
-        case {"command": "pgbm-digits", "model": model}:
-            return {"model": model}
-        case {"command": "pgbm-localize", "classes": [_], "gate": gate, "guidance_weight": hints, "features": features}:
-            if hints and gate != "objects" and flags.get("preset", "auto") == "auto":
-                return {"preset": "few-classes" if features == "cdbn" else "dinov2"}
-    return {}
-
-
 def _arguments(state: _Json, kind: str) -> _Json:
-    """The same for an estimator, so that a clone trains the model that it has."""
+    """A training argument could choose the model. With these, a clone trains the model that the estimator has."""
     arguments: _Json = {"sweeps": None} if state["sweeps"] == _SWEEPS else {}
     if kind == "Classifier":
         return arguments | {"model": state["model_"].settings.model}

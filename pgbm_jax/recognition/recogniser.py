@@ -45,7 +45,7 @@ class Recogniser:
     def features(self, image: ImageLike) -> np.ndarray:
         """The encoder's features of the crop of a path, an array or a PIL image."""
         image = as_image(image)
-        box = self.crop.box(image) if isinstance(self.crop, Localiser) else boxes.central_box(image.size, self.crop)
+        box = self.crop.crop(image) if isinstance(self.crop, Localiser) else boxes.central_box(image.size, self.crop)
         return self._features_in(image, box)
 
     def predict(self, image: ImageLike) -> str:
@@ -75,10 +75,10 @@ class Recogniser:
         if not isinstance(crop := self.crop, Localiser):
             return array_cache.cached(cache, key, paths, lambda _, image: self.features(image), "features")
         if crop.backbone:  # Its tokens are cached, and are nearly all of its work.
-            found = crop.boxes(paths)
+            found = crop.crops(paths)
         else:  # Boxes are cached apart from the features, so that encoders share them.
             box_key = digests.cache_key(crop.params, crop.metadata)
-            found = array_cache.cached(cache, box_key, paths, lambda _, image: crop.box(image), "boxes")
+            found = array_cache.cached(cache, box_key, paths, lambda _, image: crop.crop(image), "boxes")
         return self._boxed_features(paths, dict(zip(paths, found, strict=True)), cache, key)
 
     def _boxed_features(

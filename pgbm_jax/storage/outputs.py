@@ -16,7 +16,7 @@ RUN = "run.json"
 _RECORD = ".pgbm-output.json"
 _LOCK = ".pgbm-output.lock"
 _SCRATCH = f".pgbm-output{disk.PARTIAL_SUFFIX}"
-_FILES_OF_RUNS = (RUN, "results.json", "metrics.jsonl", "predictions.npy")
+_FILES_OF_RUNS = (RUN, "results.json", "metrics.jsonl", "predictions.npy", "training_images.txt")
 _FOLDERS_OF_RUNS = ("figures", "model", "checkpoints", "cache")
 
 _Files = set[tuple[str, str]]

@@ -42,6 +42,10 @@ class FlatSettings(abc.ABC):
         """Those of `kinds` whose defaults and rules count first, given this one's own choices."""
         return ()
 
+    def defaults(self) -> Mapping[str, Any]:
+        """Values that take the place of the parts' own defaults, given this one's own choices."""
+        return {}
+
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(cls, frozen=True, init=False, repr=False, eq=False, kw_only=True)  # type: ignore[call-overload]
         cls.built_in = frozenset(_declared(cls, *cls.kinds()))
@@ -150,7 +154,8 @@ class FlatSettings(abc.ABC):
 
 @configs.walk.register
 def _walk(settings: FlatSettings, prefix: str = "") -> Iterator[configs.Entry]:
-    values = dict(settings.others) | {entry.name: entry.value for entry in configs.walk.dispatch(object)(settings)}
+    own = {entry.name: entry.value for entry in configs.walk.dispatch(object)(settings)}
+    values = {**settings.defaults(), **dict(settings.others), **own}
     declared = _declared(type(settings), *settings.kinds()) | _declared(type(settings), *settings.preferred())
     for name, default, rules in declared.values():
         yield configs.Entry(prefix + name, values.get(name, default), rules)

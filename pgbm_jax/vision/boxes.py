@@ -62,6 +62,18 @@ def percentile_box(weights: np.ndarray, tail: float = 0.05, scale: float = 1.0) 
     return stretched(np.array(edges).T.ravel(), scale)
 
 
+def moment_box(weights: np.ndarray, deviations: float) -> np.ndarray:
+    """So many standard deviations to each side of the centre of mass, in shares of the sides and within the image."""
+    edges = []
+    for axis in (0, 1):
+        masses = weights.sum(axis, float) + 1e-12
+        places = (np.arange(len(masses)) + 0.5) / len(masses)
+        mean = np.average(places, weights=masses)
+        reach = deviations * np.sqrt(np.average((places - mean) ** 2, weights=masses))
+        edges.append([mean - reach, mean + reach])
+    return np.array(edges).T.ravel().clip(0, 1)
+
+
 def stretched(box: np.ndarray, scale: float | np.ndarray) -> np.ndarray:
     """Boxes [..., 4] in shares of the sides, stretched about their centres as far as the image allows."""
     start, end = box[..., :2], box[..., 2:]

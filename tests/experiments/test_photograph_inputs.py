@@ -195,9 +195,9 @@ def test_a_localiser_trains_on_one_folder_and_is_scored_on_the_other(tmp_path, u
         io.savemat(tmp_path / f"boxes/rings/{number}.mat", {"box_coord": [[10, 50, 10, 50]]})
     flags = {"annotations": str(tmp_path / "boxes"), "moved_images": 0}
     results = run_localize(images, tmp_path / "run", **flags)
-    assert "1 classes, 32 training images and 0 backgrounds" in results["data_source"] and results["images"] == 2
+    assert "1 classes and 32 training images" in results["data_source"] and results["images"] == 2
     (note,) = results["data_notes"]
-    assert "BACKGROUND_Google are not used" in note
+    assert "BACKGROUND_Google is not used" in note
     Path(images, "testing/rings/33.png").rename(Path(images, "testing/rings/3.png"))
     with pytest.raises(ValueError, match="annotation is ambiguous"):
         run_localize(images, tmp_path / "other", **flags)
@@ -219,11 +219,10 @@ def test_a_localiser_names_the_annotations_that_match_no_image(photographs, tmp_
     assert any(note.startswith("1 annotation(s) match no image") and stray.name in note for note in notes)
 
 
-def test_fit_localiser_warns_of_backgrounds_that_it_cannot_use(caplog):
+def test_a_gate_on_tokens_has_no_filters_to_draw():
     classes = caltech.object_classes(STORED / "inputs/photographs")
-    settings = LocaliserSettings(features="dinov2", backbone=BACKBONE, filters=(2, 2), examples=0, epochs=0, rounds=1)
-    localiser = fit_localiser(settings, classes, classes["rings"])
-    assert "backgrounds are not used" in caplog.text
+    settings = LocaliserSettings(features="dinov2", backbone=BACKBONE, filters=(2, 2), examples=0, epochs=0)
+    localiser = fit_localiser(settings, classes)
     with pytest.raises(ValueError, match="no filters over pixels"):
         figures.first_filters(localiser)
 
@@ -231,10 +230,10 @@ def test_fit_localiser_warns_of_backgrounds_that_it_cannot_use(caplog):
 @pytest.mark.parametrize(
     ("command", "used", "unused"),
     [
-        (localize, {"features": "dinov2", "epochs": 1, "seed": 1}, {"side": 64, "box_tail": 0.1, "object_share": 0.2}),
-        (localize, {"preset": "dinov2", "start": "selection", "pretrain_epochs": 2}, {"collages": False}),
-        (localize, {"preset": "paper", "side": 64}, {"centre": 0.4, "continued_share": 0.1, "backbone": "x"}),
-        (localize, {"preset": "few-classes", "object_share": 0.2, "box_tail": 0.1}, {}),
+        (localize, {"features": "dinov2", "epochs": 1, "seed": 1}, {"side": 64, "box_tail": 0.1, "rounds": 2}),
+        (localize, {"preset": "dinov2", "start": "selection", "pretrain_epochs": 2}, {"binary": True}),
+        (localize, {"preset": "paper", "side": 64}, {"centre": 0.4, "rounds": 1, "backbone": "x"}),
+        (localize, {"preset": "objects", "rounds": 2}, {}),
         (recognize, {"encoder": "dinov2", "seed": 2, "splits": 2}, {"words": 5, "epochs": 2}),
         (recognize, {"words": 5}, {"filter_size": 3, "backbone": "x"}),
         (recognize, {"encoder": "crbm", "filter_size": 3}, {}),
@@ -244,13 +243,13 @@ def test_a_flag_without_effect_is_refused(command, used, unused):
     assert samples.used(command.configure, used | unused) == used
 
 
-@pytest.mark.parametrize("flags", [{}, {"gate": "convolutional"}, {"epochs": 2}, {"rounds": 1}])
+@pytest.mark.parametrize("flags", [{}, {"gate": "convolutional"}, {"epochs": 2}])
 def test_no_training_flag_changes_the_localiser_of_one_class(flags):
     rings = str(STORED / "inputs/photographs/rings")
     assert localize.configure(images=rings, **flags).preset == "paper"
-    with pytest.raises(ValueError, match=r"does not use --centre.*--preset=few-classes, many-classes"):
+    with pytest.raises(ValueError, match=r"does not use --centre.*--preset=dinov2"):
         localize.configure(images=rings, centre=0.4, **flags)
-    with pytest.raises(ValueError, match=r"does not use --filters.*--preset=few-classes.*dinov2"):
+    with pytest.raises(ValueError, match=r"does not use --filters.*--preset=paper.*dinov2"):
         localize.configure(images=rings, features="dinov2", filters=(4, 4))
 
 

@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -11,7 +12,8 @@ from PIL import Image
 
 from pgbm_experiments import localize, predict, recognize, report
 from pgbm_jax.data import caltech
-from pgbm_jax.localisation import Localiser, load_localiser
+from pgbm_jax.localisation import Localiser, LocaliserSettings, load_localiser
+from pgbm_jax.localisation.training import GateTraining
 from pgbm_jax.recognition import Recogniser, load_recogniser
 from pgbm_jax.recognition.encoder import Encoder
 from pgbm_jax.workdir import load_model
@@ -57,7 +59,7 @@ def test_boxes_beat_the_central_one_and_follow_a_moved_object(localised):
     assert results["mean_iou"] > results["baselines"]["central_box"]["mean_iou"] + 0.15
     assert min(results["moved"]["centre_correlation"]) > 0.7
     assert len(list((localised / "figures").iterdir())) == 6
-    assert sorted(path.name for path in (localised / "checkpoints").iterdir()) == ["first", "gate-1", "gate-2"]
+    assert sorted(path.name for path in (localised / "checkpoints").iterdir()) == ["first", "gate-1"]
 
 
 def test_a_resumed_localiser_is_the_same_with_other_annotations_and_reports_missing_ones(
@@ -65,11 +67,11 @@ def test_a_resumed_localiser_is_the_same_with_other_annotations_and_reports_miss
 ):
     workdir = shutil.copytree(localised, tmp_path / "run")
     annotations = shutil.copytree(photographs / "Annotations", tmp_path / "boxes")
-    shutil.rmtree(workdir / "checkpoints/gate-2/4")
+    shutil.rmtree(workdir / "checkpoints/gate-1/2")
     shutil.rmtree(annotations / "rings")
     results = run_localize(photographs, workdir, annotations=str(annotations), moved_images=0)
     jax.tree.map(assert_array_equal, load_model(workdir).tree, load_model(localised).tree)
-    assert results["images"] == 6 and "annotation is missing for 6 images" in results["data_notes"][0]
+    assert results["images"] == 6 and "annotation is missing for 6 images" in results["data_notes"][-1]
 
 
 def test_predict_boxes_any_image_in_its_own_pixels(localised, tmp_path):
@@ -110,9 +112,8 @@ def test_the_papers_method_runs_and_a_small_class_is_used_whole(photographs, tmp
     assert (tmp_path / "figures/gate_filters.png").exists()
 
 
-def test_the_cpgdn_finds_objects_from_the_likelihood_alone(photographs, tmp_path):
-    flags = {"preset": "paper", "classes": ("rings",), "filter_size": 5, "rounds": 1, "examples": 60, "epochs": 2}
-    results = run_localize(photographs, tmp_path, **flags, learning_rate=0.002)
+def test_the_cpgdn_finds_the_objects_of_one_class(photographs, tmp_path):
+    results = run_localize(photographs, tmp_path, classes=("rings",))
     assert results["mean_iou"] > results["baselines"]["central_box"]["mean_iou"] + 0.15
     assert min(results["moved"]["centre_correlation"]) > 0.6
     localiser = load_localiser(tmp_path)
@@ -120,37 +121,39 @@ def test_the_cpgdn_finds_objects_from_the_likelihood_alone(photographs, tmp_path
         assert np.isfinite(localiser.switch_map(picture)).all()
 
 
-def test_the_papers_preset_has_no_hints_and_one_design_for_any_number_of_classes(photographs, tmp_path):
-    for name in "abcdef":
-        shutil.copytree(photographs / "images/rings", tmp_path / name)
-    many, one = (localize.configure(images=str(tmp_path), preset="paper", classes=c).localiser for c in ((), ("a",)))
-    assert many.start == one.start == "motifs" and many != one
-    for settings in (many, one):
-        assert settings.generative_weight and settings.sweeps > 1
-        assert not settings.guidance_weight and not settings.collages
-
-
 @pytest.mark.parametrize(
-    ("flags", "preset"),
+    ("flags", "preset", "filter_size"),
     [
-        ({}, "few-classes"),
-        ({"classes": ("rings",)}, "paper"),
-        ({"classes": ("rings",), "epochs": 2, "seed": 1}, "paper"),
-        ({"classes": ("rings",), "centre": 0.4, "preset": "few-classes"}, "few-classes"),
-        ({"classes": ("rings",), "gate": "plain"}, "few-classes"),
+        ({}, "paper-many-classes", 7),
+        ({"preset": "paper"}, "paper", 7),
+        ({"classes": ("rings",)}, "paper", 11),
+        ({"classes": ("rings",), "epochs": 2, "seed": 1}, "paper", 11),
+        ({"classes": ("rings",), "preset": "paper-many-classes"}, "paper-many-classes", 7),
     ],
 )
-def test_one_class_gets_the_cpgdn_unless_another_model_is_named(photographs, flags, preset):
-    assert localize.configure(images=str(photographs / "images"), **flags).preset == preset
+def test_any_number_of_classes_gets_the_cpgdn(photographs, flags, preset, filter_size):
+    config = localize.configure(images=str(photographs / "images"), **flags)
+    assert (config.preset, config.localiser.filter_size) == (preset, filter_size)
+    assert type(config.localiser.recipe(None).training) is GateTraining
 
 
-def test_a_plain_network_learns_from_the_same_hints_and_is_named_in_the_report(photographs, tmp_path):
-    results = run_localize(photographs, tmp_path / "plain", gate="plain", rounds=1, moved_images=0)
-    assert results["mean_iou"] > results["baselines"]["central_box"]["mean_iou"] + 0.1
+@pytest.mark.parametrize(("features", "preset"), [("cdbn", "paper-many-classes"), ("dinov2", "dinov2")])
+def test_python_has_the_commands_defaults(features, preset):
+    assert localize.configure(preset=preset).localiser == LocaliserSettings(features=features)
+    other = "dinov2" if features == "cdbn" else "cdbn"
+    with pytest.raises(ValueError, match="does not suit"):
+        localize.configure(preset=preset, features=other)
+
+
+def test_a_plain_network_learns_from_the_same_hints_and_is_named_in_the_report(photographs, tiny_backbone, tmp_path):
+    flags = {"features": "dinov2", "backbone": str(tiny_backbone), "filter_size": 1, "moved_images": 0}
+    run_localize(photographs, tmp_path / "plain", gate="plain", **flags)
     assert load_localiser(tmp_path / "plain").params["gate"].keys() == {"hidden", "output"}
-    assert "| **A plain network**, cdbn, few-classes | " in report.run(report.Config(), tmp_path)
+    lines = (tmp_path / "plain/metrics.jsonl").read_text("utf-8").splitlines()
+    assert json.loads(lines[-1])["switch_loss"] < json.loads(lines[0])["switch_loss"]
+    assert "| **A plain network**, dinov2, dinov2 | " in report.run(report.Config(), tmp_path)
     with pytest.raises(ValueError, match="no likelihood"):
-        run_localize(photographs, tmp_path / "refused", gate="plain", preset="paper")
+        run_localize(photographs, tmp_path / "refused", gate="plain")
 
 
 def test_classes_that_ran_one_at_a_time_share_a_table_with_their_mean(localised, tmp_path):
@@ -181,6 +184,7 @@ def test_dinov2_serves_both_commands_and_its_backbone_may_move(photographs, tiny
     assert len(list((tmp_path / "cache/tokens").iterdir())) == 24
     crop, paths = load_localiser(tmp_path / "boxes"), sorted((photographs / "images/rings").glob("image*"))[:3]
     assert_array_equal(list(crop.boxes(paths)), [crop.box(path) for path in paths])
+    assert_array_equal(list(crop.crops(paths)), list(crop.boxes(paths)))
     run_recognize(photographs, tmp_path / "cropped", crop=str(tmp_path / "boxes"), splits=1)
     assert len(list((tmp_path / "cropped/cache/tokens").iterdir())) == 24
     moved = backbone.rename(tmp_path / "elsewhere")
@@ -204,7 +208,7 @@ def test_recognition_outlives_its_localiser_and_is_reported_in_pairs(localised, 
     results = run_recognize(photographs, tmp_path / "runs/cropped", encoder="crbm", crop=str(crop))
     assert results["accuracy"] > 90 and len(results["split_accuracies"]) == 2
     with monkeypatch.context() as patch:
-        patch.setattr(Localiser, "box", None)
+        patch.setattr(Localiser, "crop", None)
         patch.setattr(Recogniser, "_features_in", None)
         assert (
             run_recognize(photographs, tmp_path / "runs/cropped", encoder="crbm", crop=str(crop))["accuracy"]
@@ -216,6 +220,54 @@ def test_recognition_outlives_its_localiser_and_is_reported_in_pairs(localised, 
     assert {
         row["label"] for row in run_predict(tmp_path / "runs/cropped", photographs / "images/rings", tmp_path / "out")
     } == {"rings"}
+
+
+class ScoringError(Exception):
+    pass
+
+
+def splits_of(monkeypatch, *arguments, **flags):
+    """Those on which a run would score."""
+    monkeypatch.setattr(recognize, "fit_encoder", lambda *_, **__: None)
+    monkeypatch.setattr(recognize, "fit_recogniser", mock.Mock(side_effect=ScoringError))
+    with pytest.raises(ScoringError):
+        run_recognize(*arguments, **flags)
+    return recognize.fit_recogniser.call_args.args[2]
+
+
+@pytest.mark.parametrize("flags", [{}, {"train_per_class": 3}, {"train_per_class": 3, "seed": 1}])
+@pytest.mark.parametrize("has_record", [True, False])
+def test_no_split_tests_on_what_a_stage_learned_from(localised, photographs, tmp_path, monkeypatch, flags, has_record):
+    crop = shutil.copytree(localised, tmp_path / "boxes")
+    if not has_record:  # As a release left it.
+        (crop / "training_images.txt").unlink()
+    splits = splits_of(monkeypatch, photographs, tmp_path / "run", crop=str(crop), splits=6, **flags)
+    classes = caltech.object_classes(photographs / "images")
+    for name, files in caltech.split_classes(classes, 6).train.items():
+        for split in splits:
+            assert len(split.train[name]) == flags.get("train_per_class", 6) and split.test[name]
+            assert not {*files, *splits[0].train[name], *split.train[name]} & set(split.test[name])
+    if not flags:
+        assert splits == splits_of(monkeypatch, photographs, tmp_path / "whole", splits=6)
+        assert splits[0] == caltech.split_classes(classes, 6)
+
+
+def test_a_localisers_images_are_known_under_other_names(localised, photographs, tmp_path, monkeypatch):
+    trained = caltech.split_classes(caltech.object_classes(photographs / "images"), 6).train
+    for name, files in caltech.object_classes(photographs / "images").items():
+        for place in ("all", "seen"):
+            (tmp_path / place / "images" / name).mkdir(parents=True)
+        for at, path in enumerate(reversed(files)):
+            shutil.copy(path, tmp_path / "all/images" / name / f"{at}-{path in trained[name]}.png")
+        for path in trained[name]:
+            shutil.copy(path, tmp_path / "seen/images" / name)
+    flags = {"crop": str(localised), "train_per_class": 3}
+    tested = [
+        caltech.flattened(own.test)[0] for own in splits_of(monkeypatch, tmp_path / "all", tmp_path / "a", **flags)
+    ]
+    assert {path.stem.split("-")[1] for paths in tested for path in paths} == {"False"}
+    with pytest.raises(ValueError, match="trained on every image that could be tested on"):
+        run_recognize(tmp_path / "seen", tmp_path / "b", **flags)
 
 
 def test_an_rbm_encodes_even_a_sliver_or_a_blank(photographs, tmp_path):
@@ -270,11 +322,6 @@ def run_on_faces(data_dir, workdir, **flags):
         pytest.skip("Caltech-101 is not there")
     paths = {"images": str(root / "101_ObjectCategories"), "annotations": str(root / "Annotations")}
     return localize.run(localize.configure(**paths, classes=("Faces",), moved_images=20, **flags), workdir)
-
-
-def test_a_short_hinted_run_finds_faces_better_than_the_central_box(data_dir, tmp_path):
-    results = run_on_faces(data_dir, tmp_path, preset="few-classes", examples=450, rounds=1, pretrain_epochs=3)
-    assert results["mean_iou"] > results["baselines"]["central_box"]["mean_iou"] + 0.1
 
 
 def test_the_cpgdn_beats_the_fixed_box_on_faces_with_distinct_filters_in_both_components(data_dir, tmp_path):

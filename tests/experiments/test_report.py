@@ -13,6 +13,7 @@ from PIL import Image
 
 from pgbm_experiments import _cli, digits, localize, recognize, report
 from pgbm_jax.classifiers import used_settings
+from pgbm_jax.migration import FORMAT
 from pgbm_jax.support import configs
 from pgbm_jax.support.progress import log
 
@@ -93,8 +94,11 @@ def test_a_command_undoes_what_a_preset_has_changed_since_and_names_no_unused_fl
 
 
 def test_class_names_with_commas_and_spaces_survive(tmp_path):
-    config = localize.configure(images="my  photos", classes=("cats, big", "a b"), preset="many-classes", rounds=2)
+    config = localize.configure(
+        images="my  photos", classes=("cats, big", "a b"), preset="paper-many-classes", sweeps=3
+    )
     results = {"command": "pgbm-localize", "settings": configs.flatten(config), "data_source": "", "seed": 0}
+    results["format"] = FORMAT
     (tmp_path / "results.json").write_text(json.dumps(results | {"device": "A CPU", "train_seconds": 1}))
     assert parsed(*printed(written(tmp_path))[0]) == config
 
@@ -116,19 +120,19 @@ def test_only_seeds_of_the_same_data_and_settings_are_pooled(tmp_path):
 
 
 def test_a_localiser_is_summarised_over_its_seeds_beside_the_best_baseline_of_each(tmp_path):
-    runs = [(0, 0.7, 0.5, {}), (1, 0.5, 0.2, {}), (1, 0.9, 0.2, {}), (2, 0.1, 0.2, {"rounds": 2})]
+    runs = [(0, 0.7, 0.5, {}), (1, 0.5, 0.2, {}), (1, 0.9, 0.2, {}), (2, 0.1, 0.2, {"sweeps": 3})]
     for at, (seed, iou, edges, given) in enumerate(runs):
-        config = localize.configure(images="photos", classes=("cats",), preset="few-classes", seed=seed, **given)
+        config = localize.configure(images="photos", classes=("cats",), preset="paper", seed=seed, **given)
         baselines = {"whole_image": {"mean_iou": 0.3, "corloc": seed}, "tuned_edges": {"mean_iou": edges, "corloc": 0}}
         results = {"command": "pgbm-localize", "settings": configs.flatten(config), "data_source": "", "seed": seed}
-        results |= {"mean_iou": iou, "corloc": 50, "images": 9, "baselines": baselines}
+        results |= {"mean_iou": iou, "corloc": 50, "images": 9, "baselines": baselines, "format": FORMAT}
         (tmp_path / str(at)).mkdir()
         (tmp_path / f"{at}/results.json").write_text(json.dumps(results | {"device": "A CPU", "train_seconds": 1}))
     full, brief = written(tmp_path), written(tmp_path, brief=True)
     for text in (full, brief):
         assert text.count("over seeds") == 1 and "| Mean | 0.600 ± 0.141 |  |  |  | 0.400 ± 0.141 |" in text
-        assert "few-classes | 0.900 |" in text and "few-classes | 0.100 |" in text  # A repeat, and other settings.
-    assert "few-classes | 0.500 |" in full and "few-classes | 0.500 |" not in brief
+        assert "paper | 0.900 |" in text and "paper | 0.100 |" in text  # A repeat, and other settings.
+    assert "paper | 0.500 |" in full and "paper | 0.500 |" not in brief
     assert printed(brief)[-1][-1] == "--seed=SEED"
 
 

@@ -1,19 +1,9 @@
 import numpy as np
 from PIL import Image
 
-from pgbm_jax.vision import collages, hints, moved
+from pgbm_jax.vision import hints, moved
 from pgbm_jax.vision.token_baselines import DeepDescriptorTransform, normalised_cut
 from pgbm_jax.vision.tokens import Tokens
-
-
-def test_hints_follow_a_photograph_onto_its_collage(rng):
-    marked = np.zeros((64, 64))
-    marked[16:40, 8:28] = 1
-    photograph = Image.fromarray(np.uint8(255 * marked)).resize((90, 60), Image.Resampling.NEAREST)
-    for _ in range(30):
-        picture, placement = collages.collage(rng, photograph, [photograph], 64, continued=0.3)
-        placed = hints.on_collage(marked, placement, 64, 1 / 64) == 1
-        assert placed.sum() > 40 and np.asarray(picture)[placed].mean() > 220
 
 
 def test_a_pasted_image_is_where_its_shift_says(rng):

@@ -9,13 +9,13 @@ from pgbm_jax import inference, models
 from pgbm_jax.data import caltech
 from pgbm_jax.data.images import read_image
 from pgbm_jax.energy import conditional
+from pgbm_jax.localisation import LocaliserSettings
 from pgbm_jax.localisation.baselines import tuned_baselines
 from pgbm_jax.localisation.box_rules import BoxRule
 from pgbm_jax.localisation.cdbn_features import CdbnFeatures
 from pgbm_jax.localisation.features import Examples
 from pgbm_jax.localisation.gate import Gate
 from pgbm_jax.localisation.motifs import MotifStart
-from pgbm_jax.localisation.plain import PlainGate
 from pgbm_jax.localisation.training import GateTraining
 from pgbm_jax.vision import boxes
 from tests import oracles
@@ -26,7 +26,7 @@ MODEL = models.convolutional_pgbm(2, (2, 1), (5, 3), (4, 2))
 
 def examples_of(maps, present=None):
     present = np.ones(maps.shape[:3], bool) if present is None else present
-    return Examples(maps.astype(np.float16), present, np.arange(len(maps)), (), 1.0)
+    return Examples(maps.astype(np.float16), present)
 
 
 def test_each_component_has_its_own_filter_size_and_pool(rng):
@@ -90,7 +90,9 @@ def test_a_floor_takes_an_even_ground_away_and_a_spread_averages_boxes():
     switch_map[2:10, 4:16], switch_map[4:8, 8:12] = 0.55, 0.9
 
     def box(**settings):
-        return 20 * BoxRule(box_rule="blob", **settings).apply(switch_map)
+        return 20 * BoxRule(box_rule="blob", **{"box_floor": 0, "box_margin": 0, "box_spread": 0} | settings).apply(
+            switch_map
+        )
 
     assert_allclose(box(box_threshold=0.2), [0, 0, 20, 20])
     assert_allclose(box(box_threshold=0.2, box_floor=0.1), [4, 2, 16, 10])
@@ -99,18 +101,38 @@ def test_a_floor_takes_an_even_ground_away_and_a_spread_averages_boxes():
     assert_allclose(box(box_threshold=0.25, box_floor=0.1, box_spread=0.2), [5.6, 2.8, 14.4, 9.2])
 
 
+def test_a_frame_at_the_images_edge_does_not_stretch_the_box():
+    switch_map = np.pad(np.zeros((62, 62)), 1, constant_values=0.5)
+    switch_map[16:32, 24:48] = 1
+    assert_allclose(64 * BoxRule(box_scale=1).apply(switch_map), [24, 16, 48, 32], atol=0.2)
+    assert boxes.iou(BoxRule(box_margin=0).apply(switch_map), [0, 0, 1, 1]) > 0.7
+
+
+def test_a_crop_spans_its_deviations_and_moves_less_than_the_box_for_a_speck():
+    clean = np.zeros((64, 64))
+    clean[16:32, 24:48] = 1
+    assert_allclose(64 * BoxRule(crop_deviations=3**0.5).crop(clean), [24, 16, 48, 32], atol=0.05)
+    assert_array_equal(BoxRule(crop_deviations=0).crop(clean), BoxRule().apply(clean))
+    assert_allclose(BoxRule().crop(np.zeros((64, 64))), [0, 0, 1, 1])
+    specked = clean.copy()
+    specked[50:52, 30:32] = 1
+    crop, box = (boxes.iou(rule(clean), rule(specked)) for rule in (BoxRule().crop, BoxRule().apply))
+    assert crop > box + 0.2
+
+
 def test_the_zoom_is_picked_by_cells_and_not_by_share_of_the_image(monkeypatch):
     maps = {side: np.full((64, 64), 0.5) for side in (100, 122, 150)}
     maps[100][:30], maps[150][:20] = 1, 1
     monkeypatch.setattr(CdbnFeatures, "_map_at", lambda self, network, image, side: maps[side])
-    assert_array_equal(CdbnFeatures(side=100, examples=0, pick_zoom=True).switch_map(None, None), maps[150])
-    assert_array_equal(CdbnFeatures(side=100, examples=0).switch_map(None, None), (maps[100] + maps[150]) / 2)
+    assert_array_equal(CdbnFeatures(side=100, pick_zoom=True).switch_map(None, None), maps[150])
+    assert_array_equal(CdbnFeatures(side=100).switch_map(None, None), (maps[100] + maps[150]) / 2)
 
 
 def test_the_plain_network_has_about_the_gates_size():
-    shapes = [jax.eval_shape(kind().energy(32).init, jax.random.key(0)) for kind in (Gate, PlainGate)]
+    gates = [LocaliserSettings(features="dinov2", gate=name).parts()[1] for name in ("convolutional", "plain")]
+    shapes = [jax.eval_shape(one.energy(192).init, jax.random.key(0)) for one in gates]
     gate, plain = (sum(leaf.size for leaf in jax.tree.leaves(own)) for own in shapes)
-    assert gate <= plain < 1.05 * gate
+    assert plain == pytest.approx(gate, rel=0.05)
 
 
 def test_baselines_fit_the_boxes_of_training_images(tmp_path):
