@@ -17,7 +17,7 @@ from pgbm_jax.energy.sweeps import Sweeps
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.energy.units import Pooled, Value
 from pgbm_jax.inference.gibbs import checked_betas, checked_start, unrolling
-from pgbm_jax.inference.schedules import geometric_betas, quenching_beta
+from pgbm_jax.inference.schedules import cooling_betas, quenching_beta
 from pgbm_jax.inference.traces import by_chain
 
 _SWEEPS = 1000
@@ -60,7 +60,7 @@ def anneal(
         params: Its parameters.
         state: The values to start from, by block name. Leading axes are independent chains. A chain's start counts
             among its states, unless it has means in place of discrete values.
-        betas: The schedule, such as `np.geomspace(0.1, 4, 1000)`. It may be traced. By default it is geometric, and
+        betas: The schedule, such as `np.geomspace(0.1, 4, 1000)`. It may be traced. By default it
             follows from the energy gaps of the discrete units at a local minimum, so it suits weights of any scale.
         given: Values or `Evidence` that stay clamped.
         sweeps: The length of that default schedule, which is otherwise 1,000.
@@ -99,7 +99,7 @@ def _own_betas(key: Array, conditioned: Conditioned, sweeps: int) -> Array:
         return sweeper.draw(key_of(index), state, beta=beta, moves=True)[0]
 
     minimum = jax.lax.fori_loop(0, _QUENCHING_SWEEPS, sweep, sweeper.pack(state, only_draws=True))
-    return geometric_betas(key, conditioned, sweeper.unpack(minimum), sweeps)
+    return cooling_betas(key, conditioned, sweeper.unpack(minimum), sweeps)
 
 
 @jax.jit

@@ -15,6 +15,8 @@ _TIE = 32  # In roundings of a unit's own fields. A smaller gap is a tie.
 _PROBES = 3  # Random states, which tell how large a unit's fields are.
 _MOST_GAPS = 2**13
 _HOT_RATE = 0.09  # The mean Boltzmann factor at which a local minimum melts. Each gap counts by its size.
+_PAST_MELTING = 1.5  # The first beta, over the melting one. Hotter sweeps leave no trace on the result.
+_LINGERING = 1.5  # At 1 the schedule is geometric. Above, it stays longer at the hot end, where the valley is chosen.
 _COLD_STEPS = 0.3  # Steps up in a whole sweep, at which a chain is as good as frozen.
 _MOST_COLD_RATE = 1e-3
 _LOG_RANGE = 32.0  # A beta is sought within this many e-folds of the mean gap's inverse.
@@ -28,8 +30,8 @@ def quenching_beta(conditioned: Conditioned, state: State) -> Array:
     return jnp.minimum(_QUENCH / _positive_mean(_gaps(conditioned, state)), jnp.finfo(jnp.float32).max)
 
 
-def geometric_betas(key: Array, conditioned: Conditioned, minimum: State, sweeps: int) -> Array:
-    """From where the local minimum melts to where nothing moves."""
+def cooling_betas(key: Array, conditioned: Conditioned, minimum: State, sweeps: int) -> Array:
+    """From a little below where the local minimum melts to where nothing moves."""
     sizes = jax.lax.map(lambda own: _gaps(conditioned, _probe(own, conditioned)), jax.random.split(key, _PROBES)).max(0)
     gaps = _gaps(conditioned, minimum)
     gaps = jnp.where(gaps > _TIE * jnp.finfo(gaps.dtype).eps * sizes, gaps, 0)
@@ -43,7 +45,9 @@ def geometric_betas(key: Array, conditioned: Conditioned, minimum: State, sweeps
         return log_betas + jnp.sign(found - wanted) * _LOG_RANGE / 2.0 ** (step + 1)
 
     hot, cold = jax.lax.fori_loop(0, _BISECTIONS, bisect, jnp.zeros(2))
-    return jnp.exp(jnp.linspace(cold, hot, sweeps)[::-1]) / scale  # A single sweep is cold.
+    first = jnp.minimum(hot + math.log(_PAST_MELTING), cold)
+    progress = jnp.linspace(1, 0, sweeps)[::-1] ** _LINGERING  # A single sweep is cold.
+    return jnp.exp(first + (cold - first) * progress) / scale
 
 
 def _probe(key: Array, conditioned: Conditioned) -> State:
