@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pgbm_experiments import _cli
-from pgbm_jax.data import caltech, splits
+from pgbm_jax.data import caltech, images, splits
 from pgbm_jax.storage import disk
 from pgbm_jax.support.progress import some
 from pgbm_jax.workdir import earlier_run
@@ -24,13 +24,15 @@ OBJECT_MEASURES = {
 class Photographs(NamedTuple):
     """The images to train on, and if the user holds some out, those and their folder.
 
-    `spare` is a validation split beside a test split. Nothing is tuned on it, so it is not used.
+    `spare` is a validation split beside a test split. Nothing is tuned on it, so it is not used. Nor are the
+    folders of `backgrounds`.
     """
 
     classes: caltech.Classes
     held_out: caltech.Classes | None = None
     held_out_folder: Path | None = None
     spare: Path | None = None
+    backgrounds: Sequence[Path] = ()
 
     @property
     def paths(self) -> list[Path]:
@@ -55,6 +57,9 @@ class Photographs(NamedTuple):
             train, {name: [one for one in own if one not in seen] for name, own in self.held_out.items()}
         )
 
+    def notes_on_backgrounds(self) -> list[str]:
+        return [f"{place} is not used, since it is no class. Rename it to make it one." for place in self.backgrounds]
+
     def left_out(self, used: Collection[Path], remedy: str) -> list[str]:
         """Notes on the images that are not among `used`."""
         notes = []
@@ -70,14 +75,15 @@ def read(folder: str, wanted: Sequence[str]) -> Photographs:
     _cli.require({"images": folder}, "images")
     root = Path(folder).expanduser()
     parts = splits.split_folders(root)
+    backgrounds = _background_folders(root, parts.get("train", root))
     if len(parts) < 2:
-        return Photographs(caltech.object_classes(root, wanted))
+        return Photographs(caltech.object_classes(root, wanted), backgrounds=backgrounds)
     scored = parts.get("test") or parts["valid"]
     classes = caltech.object_classes(parts["train"], wanted)
     held_out = {name: files for name, files in caltech.object_classes(scored).items() if not wanted or name in wanted}
     if not held_out:
         raise ValueError(f"{scored} has none of the classes {some(list(wanted))}. Choose others with --classes.")
-    return Photographs(classes, held_out, scored, parts.get("valid") if "test" in parts else None)
+    return Photographs(classes, held_out, scored, parts.get("valid") if "test" in parts else None, backgrounds)
 
 
 def defaults_for(folder: str, wanted: Sequence[str], **if_divided: Any) -> dict[str, Any]:
@@ -88,17 +94,10 @@ def defaults_for(folder: str, wanted: Sequence[str], **if_divided: Any) -> dict[
     return {"train_per_class": max(map(len, read(folder, wanted).classes.values())), **if_divided}
 
 
-def background_folders(folder: str) -> list[Path]:
+def _background_folders(root: Path, train: Path) -> list[Path]:
     """Each BACKGROUND_Google that lies beside the training classes or beside the splits."""
-    root = Path(folder).expanduser()
-    train = splits.split_folders(root).get("train", root)
     places = [parent / splits.BACKGROUND for parent in (train, *train.parents) if parent.is_relative_to(root)]
     return [place for place in places if place.is_dir()]
-
-
-def notes_on_backgrounds(folder: str, wanted: Sequence[str]) -> list[str]:
-    found = [] if wanted else background_folders(folder)
-    return [f"{place} is not used, since it is no class. Rename it to make it one." for place in found]
 
 
 def record_training(workdir: Path, paths: Sequence[Path]) -> None:
@@ -106,15 +105,26 @@ def record_training(workdir: Path, paths: Sequence[Path]) -> None:
     disk.write_text(workdir / _TRAINING_DIGESTS, "".join(f"{disk.digest(path)}\n" for path in paths))
 
 
-def trained_on(workdir: Path, photographs: Photographs, besides: Collection[Path]) -> set[Path]:
-    """The photographs that a localiser learned from, `besides` some. Without a record, its split is drawn again."""
+def trained_on(workdir: Path, photographs: Photographs, besides: Collection[Path]) -> tuple[set[Path], bool]:
+    """The photographs that a localiser learned from, `besides` some, and whether that is certain.
+
+    Without a record of them its split is drawn again, which is right if that gives its digest.
+    """
     if (record := workdir / _TRAINING_DIGESTS).exists():
         digests = set(record.read_text("utf-8").split()).difference(map(disk.digest, besides))
-        return {path for path in photographs.paths if disk.digest(path) in digests}
-    if not (run := earlier_run(workdir)):
-        raise ValueError(f"{workdir} has lost its run.json, so the images that it was trained on are unknown.")
+        return {path for path in photographs.paths if disk.digest(path) in digests}, True
+    if not (run := earlier_run(workdir)) or run.identity.get("command") != "pgbm-localize":
+        return set(), False
     drawn = photographs.split(run.identity["train_per_class"], run.identity["seed"]).train
-    return {path for name in run.identity["classes"] for path in drawn.get(name, ())}.difference(besides)
+    paths = [path for name in run.identity["classes"] for path in drawn.get(name, ())]
+    digest = training_digest(photographs, paths, has_backbone=bool(run.identity["backbone_digest"]))
+    return set(paths).difference(besides), digest == run.identity["data"]
+
+
+def training_digest(photographs: Photographs, training: Sequence[Path], has_backbone: bool) -> str:
+    """What a localiser's run is known by. Nothing trains on the backgrounds, but stored runs count them."""
+    folders = [] if has_backbone else photographs.backgrounds
+    return caltech.digest_files([*training, *(path for folder in folders for path in images.list_images(folder))])
 
 
 def print_object_scores(scores: Mapping[str, Any]) -> None:

@@ -71,7 +71,7 @@ def configure(**given: Any) -> Config:
             values.pop(name, None)
     values |= _photographs.defaults_for(config.images, config.classes)
     config = configs.updated(config, {**values, **given, "preset": preset})
-    if preset.startswith("paper") != (config.localiser.features == "cdbn"):
+    if given.get("preset") == preset and preset.startswith("paper") != (config.localiser.features == "cdbn"):
         raise ValueError(f"--preset={preset} does not suit --features={config.localiser.features}. Leave one out.")
     config.localiser.refuse_unused(given, presets=_preset_settings())
     if "moved_images" in given and not config.annotations:
@@ -112,7 +112,6 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
     split = photographs.split(config.train_per_class, settings.seed, most_test=None)
     training = caltech.flattened(split.train)[0]
     blank = untrained(settings, split.train)
-    backgrounds = [path for own in _photographs.background_folders(config.images) for path in images.list_images(own)]
     images.check_images(photographs.paths)
     notes = _notes_on_images(config, photographs, split)
     true_boxes, truth = _annotations(config, photographs, split, notes.append) if config.annotations else ({}, {})
@@ -124,8 +123,7 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
         "train_per_class": config.train_per_class,
         **settings.stored(),
         "backbone_digest": blank.metadata["backbone_digest"],
-        # Nothing trains on the backgrounds, but stored runs are known by this digest.
-        "data": caltech.digest_files(training if blank.backbone else [*training, *backgrounds]),
+        "data": _photographs.training_digest(photographs, training, has_backbone=bool(blank.backbone)),
     }
     del blank  # It may hold a large network.
     with config.launch.workdir(workdir, identity, settings.unused()) as folder:
@@ -162,7 +160,7 @@ def _notes_on_images(config: Config, photographs: Photographs, split: caltech.Sp
         for name, files in split.train.items()
         if len(files) < wanted and photographs.held_out is None and len(split.train) > 1
     ]
-    notes += _photographs.notes_on_backgrounds(config.images, config.classes)
+    notes += [] if config.classes else photographs.notes_on_backgrounds()
     training, held_out = (caltech.flattened(part)[0] for part in split)
     if config.annotations:
         return notes + photographs.left_out({*training, *held_out}, "Raise --train_per_class to train on them.")
@@ -208,8 +206,7 @@ def _draw(localiser: Localiser, split: caltech.Split, true_boxes: Mapping[Path, 
     }
     if "first" in localiser.params:
         drawn["first_filters"] = figures.first_filters(localiser)
-        if "component0" in localiser.params["gate"]:
-            drawn["gate_filters"] = figures.gate_filters(localiser)
+        drawn["gate_filters"] = figures.gate_filters(localiser)
     folder.save_figures(drawn)
 
 

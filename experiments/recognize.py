@@ -74,13 +74,21 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
     photographs = _photographs.read(config.images, config.classes)
     crop = _crop(config, photographs)
     _check_classes(config, photographs)
-    cropped_by = Path(config.crop).expanduser() if isinstance(crop, Localiser) else None
-    splits, withheld = _splits(config, photographs, cropped_by)
+    first = set(caltech.flattened(photographs.split(config.train_per_class, settings.seed).train)[0])
+    withheld, is_guarded = set[Path](), True
+    if isinstance(crop, Localiser):
+        withheld, is_guarded = _photographs.trained_on(Path(config.crop).expanduser(), photographs, besides=first)
+    splits = _splits(config, photographs, seen=first | withheld)
     used = {path for split in splits for part in split for path in caltech.flattened(part)[0]}
     backbone_digest = untrained(settings, len(used)).metadata["backbone_digest"]
     images.check_images(photographs.paths)
     unlabelled = [path for files in splits[0].train.values() for path in files[:_ENCODER_IMAGES_PER_CLASS]]
     notes = _notes(config, photographs, used | withheld) + _notes_on_withheld(config, splits[0], withheld)
+    if not is_guarded:
+        notes.append(
+            f"{config.crop} has no record of its training images. If any are among these, the score may be too high. "
+            "A run of pgbm-localize leaves that record."
+        )
     identity = {
         "command": "pgbm-recognize",
         "classes": list(photographs.classes),
@@ -98,7 +106,7 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
         "data_source": f"{config.images}: {len(photographs.classes)} classes and {len(photographs.paths):,} images",
         "data_notes": notes,
         "data_digest": identity["images"],
-        "tests_digest": _digest_tests(photographs, splits),
+        **({"tests_digest": _digest_tests(photographs, splits)} if is_guarded else {}),
         "seed": settings.seed,
         "crop": f"{crop.settings.features} localiser" if isinstance(crop, Localiser) else config.crop,
         "settings": configs.flatten(config),
@@ -141,18 +149,16 @@ def _crop(config: Config, photographs: Photographs) -> Crop:
         raise ValueError(f"--crop must be none, centre, true or a finished localiser's workdir. {error}") from error
 
 
-def _splits(config: Config, photographs: Photographs, localiser: Path | None) -> tuple[list[caltech.Split], set[Path]]:
-    """Splits whose tests no stage learned from, and what the localiser learned from beyond the first split."""
+def _splits(config: Config, photographs: Photographs, seen: Collection[Path]) -> list[caltech.Split]:
+    """Splits that never test on what the encoder or the localiser has `seen`."""
     seed, per_class = config.encoding.seed, config.train_per_class
-    first = set(caltech.flattened(photographs.split(per_class, seed).train)[0])
-    further = _photographs.trained_on(localiser, photographs, first) if localiser else set()
-    splits = [photographs.split(per_class, seed, at, seen=first | further) for at in range(config.splits)]
+    splits = [photographs.split(per_class, seed, at, seen=seen) for at in range(config.splits)]
     if not any(splits[0].test.values()):
         raise ValueError(
             f"The localiser {config.crop} was trained on every image that could be tested on. "
             f"Train it with --train_per_class={per_class} and --seed={seed}, or on other images."
         )
-    return splits, further
+    return splits
 
 
 def _check_classes(config: Config, photographs: Photographs) -> None:
@@ -183,7 +189,7 @@ def _notes(config: Config, photographs: Photographs, used: Collection[Path]) -> 
         notes.append("The scores are on true boxes, so give this model only images that are cropped to their object.")
     if untested := [name for name in photographs.classes if name not in (photographs.held_out or photographs.classes)]:
         notes.append(f"{photographs.held_out_folder} has no images of {some(untested)}, so they are not in the score.")
-    return notes + _photographs.notes_on_backgrounds(config.images, config.classes)
+    return notes + ([] if config.classes else photographs.notes_on_backgrounds())
 
 
 def _notes_on_withheld(config: Config, first: caltech.Split, withheld: Collection[Path]) -> list[str]:

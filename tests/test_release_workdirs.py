@@ -95,7 +95,7 @@ def test_a_run_under_constraints_that_are_gone_is_reported_with_them_and_does_no
 def test_a_hinted_run_over_the_convolutional_rbm_is_reported_as_one_and_does_not_resume(name, tmp_path):
     workdir = shutil.copytree(name, tmp_path / "run")
     page = report.run(report.Config(), tmp_path)
-    assert " --preset=few-classes " in page and " --guidance_weight=1.0 --collages " in page
+    assert " --preset=few-classes " in page and " --guidance_weight=1.0 " in page and " --collages " in page
     given = {"images": "inputs/photographs/rings"}
     with (
         pytest.raises(ValueError, match="by hints that this release cannot repeat"),

@@ -22,8 +22,8 @@ _SCORE_KEYS = ("mean_iou", "corloc", "centre_correlation")
 _RIVALS = ("central_box", "tuned_edges", "fixed_for_class")
 _LEAST_SERIES = 3
 _UNGUARDED = (
-    "† By the splits of release 0.2.0, which may test on such images. The first split does not, unless the localiser\n"
-    "had another seed or more images a class.\n\n"
+    "† May test on such images: the run is from release 0.2.0 or before, or its localiser has no record of its own.\n"
+    "The first split does not, if the localiser had the same folder and seed, and no more images a class.\n\n"
 )
 _PLACING = (*_BLANKS, "images", "annotations", "classes")
 
@@ -154,9 +154,7 @@ def _model(run: Run) -> str:
 
 def _title(run: Run) -> str:
     title = _classes(run) + (f", seed {run.results['seed']}" if run.results["seed"] else "")
-    return (
-        title if "mean_iou" in run.results else f"{title}: {run.settings['features']}, preset {run.settings['preset']}"
-    )
+    return title if "mean_iou" in run.results else f"{title}: {run.settings['features']}, preset {run.flags['preset']}"
 
 
 def _scored_images(run: Run) -> str:

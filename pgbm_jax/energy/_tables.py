@@ -157,23 +157,32 @@ def weights_by_slot(ordering: Ordering, edges: Edges, weights: Array) -> BySlot:
 
 def _field(band: Band, weights: Array, row: int | Array, packed: Array) -> Array:
     _, slots, units = band.others.shape
-    total = jnp.zeros((units, *packed.shape[1:]))
     if not slots:
-        return total
+        return jnp.zeros((units, *packed.shape[1:]))
     groups = 1 if hardware.is_accelerated() else _groups(slots)
-    parts = [part.reshape(-1, slots // groups, units) for part in (weights, unfolded(band.others))]
-
-    def added(group: int | Array, total: Array) -> Array:
-        own, others = (jax.lax.dynamic_index_in_dim(part, group, 0, False, **FROM_ZERO) for part in parts)
-        own = jnp.expand_dims(own, range(2, packed.ndim + 1))
-        if groups == 1:
-            return (own * rows(packed, others)).sum(0)
-        return sum((weight * rows(packed, other) for weight, other in zip(own, others, strict=True)), total)
-
     if groups == 1:
-        return added(row, total)
+        own, others = _slots(band, weights, packed.ndim, slots, row)
+        return (own * rows(packed, others)).sum(0)
+
+    def summed(weights: Array, packed: Array, row: Array, count: int | Array = groups) -> Array:
+        def added(group: Array, total: Array) -> Array:
+            own, others = _slots(band, weights, packed.ndim, slots // groups, row * groups + group)
+            return sum((weight * rows(packed, other) for weight, other in zip(own, others, strict=True)), total)
+
+        return jax.lax.fori_loop(0, count, added, jnp.zeros((units, *packed.shape[1:])))
+
+    # Groups that a colour leaves empty are skipped, but not under autodiff, which needs a loop of fixed length.
     needed = np.ceil(band.degrees / (slots // groups)).astype(np.int32)
-    return jax.lax.fori_loop(row * groups, row * groups + rows(jnp.asarray(needed), row), added, total)
+    skipping = jax.custom_jvp(lambda weights, packed, row: summed(weights, packed, row, rows(jnp.asarray(needed), row)))
+    skipping.defjvp(functools.partial(jax.jvp, summed))
+    return skipping(weights, packed, jnp.asarray(row))
+
+
+def _slots(band: Band, weights: Array, rank: int, length: int, group: int | Array) -> tuple[Array, Array]:
+    """The weights and the neighbours in one group of so many slots. Groups are numbered through all colours."""
+    parts = (part.reshape(-1, length, part.shape[-1]) for part in (weights, unfolded(band.others)))
+    own, others = (jax.lax.dynamic_index_in_dim(part, group, 0, False, **FROM_ZERO) for part in parts)
+    return jnp.expand_dims(own, range(2, rank + 1)), others
 
 
 def _groups(slots: int) -> int:

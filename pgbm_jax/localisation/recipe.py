@@ -48,7 +48,9 @@ class Recipe:
         if isinstance(self.start, SelectedStart) and len(classes) < 2:
             raise ValueError("start=selection compares classes, so it needs 2 or more.")
         if isinstance(self.start, MotifStart) and not self.projection:
-            raise ValueError("start=motifs needs features of zero mean, so binary needs another start.")
+            raise ValueError(
+                "start=motifs needs features of zero mean, so binary needs another start. Give start=random."
+            )
         rows, columns, channels = shape = self.features.map_shape()
         channels = min(channels, self.projection.channels) if self.projection else channels
         limits.check_parameters(sum(gate.filters) * max(gate.filter_size, gate.other_filter_size) ** 2 * channels)

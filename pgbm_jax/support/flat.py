@@ -91,8 +91,9 @@ class FlatSettings(abc.ABC):
 
     def _changed(self) -> tuple[tuple[str, Any], ...]:
         """The settings that differ from their defaults. A part that joins a catalogue leaves these as they are."""
-        declared = _declared(type(self), *self.kinds())
-        return tuple((name, value) for name, value, _ in configs.walk(self) if value != declared[name].value)
+        defaults = {name: entry.value for name, entry in _declared(type(self), *self.kinds()).items()}
+        defaults.update(self.defaults())
+        return tuple((name, value) for name, value, _ in configs.walk(self) if value != defaults[name])
 
     def used(self) -> set[str]:
         """The flat names of the settings that have an effect, given the chosen parts and their other settings."""

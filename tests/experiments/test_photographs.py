@@ -16,7 +16,7 @@ from pgbm_jax.localisation import Localiser, LocaliserSettings, load_localiser
 from pgbm_jax.localisation.training import GateTraining
 from pgbm_jax.recognition import Recogniser, load_recogniser
 from pgbm_jax.recognition.encoder import Encoder
-from pgbm_jax.workdir import load_model
+from pgbm_jax.workdir import Workdir, load_model
 from tests import samples
 from tests.experiments import commands
 
@@ -140,6 +140,7 @@ def test_any_number_of_classes_gets_the_cpgdn(photographs, flags, preset, filter
 @pytest.mark.parametrize(("features", "preset"), [("cdbn", "paper-many-classes"), ("dinov2", "dinov2")])
 def test_python_has_the_commands_defaults(features, preset):
     assert localize.configure(preset=preset).localiser == LocaliserSettings(features=features)
+    assert repr(LocaliserSettings(features=features, epochs=4 if features == "cdbn" else 1)).count("=") <= 2
     other = "dinov2" if features == "cdbn" else "cdbn"
     with pytest.raises(ValueError, match="does not suit"):
         localize.configure(preset=preset, features=other)
@@ -250,6 +251,20 @@ def test_no_split_tests_on_what_a_stage_learned_from(localised, photographs, tmp
     if not flags:
         assert splits == splits_of(monkeypatch, photographs, tmp_path / "whole", splits=6)
         assert splits[0] == caltech.split_classes(classes, 6)
+
+
+@pytest.mark.parametrize("change", ["none", "another file", "saved from Python"])
+def test_a_localiser_without_a_record_is_trusted_only_if_its_split_is_found(localised, photographs, tmp_path, change):
+    images = shutil.copytree(photographs / "images", tmp_path / "images")
+    crop = shutil.copytree(localised, tmp_path / "boxes", ignore=shutil.ignore_patterns("training_images.txt"))
+    if change == "another file":
+        Image.new("L", (40, 40)).save(images / "rings/a.png")
+    if change == "saved from Python":
+        with Workdir(crop := tmp_path / "mine", {"mine": 1}) as workdir:
+            load_localiser(localised).save(workdir)
+    results = run_recognize(tmp_path, tmp_path / "run", crop=str(crop), splits=1, epochs=0)
+    is_noted = any("no record of its training images" in note for note in results["data_notes"])
+    assert is_noted == ("tests_digest" not in results) == (change != "none")
 
 
 def test_a_localisers_images_are_known_under_other_names(localised, photographs, tmp_path, monkeypatch):

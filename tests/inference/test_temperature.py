@@ -209,3 +209,21 @@ def test_temperatures_that_have_no_distribution_are_refused():
         inference.gibbs_sweep(KEY, model, params, start, beta=np.ones(5))
     with pytest.raises(ValueError, match="Gaussian units have no distribution"):
         inference.gibbs_sweep(KEY, real, real.init(KEY), {"x": np.zeros(2)}, beta=0)
+
+
+def test_gradients_pass_through_sweeps_of_a_graph_of_high_degree(rng):
+    edges = np.argwhere(np.triu(rng.random((40, 40)) < 0.5, 1))
+    model, bonds = models.ising(40, edges), rng.normal(0, 0.05, len(edges))
+    start = inference.random_state(KEY, model, (16,))
+
+    def magnetisation(scale):
+        return inference.mean_field(model, {"bonds": scale * bonds, "bias": np.full(40, 0.3)}, {}, sweeps=3)["s"].sum()
+
+    def least_energy(scale):
+        params = {"bonds": scale * bonds, "bias": np.zeros(40)}
+        return inference.anneal(KEY, model, params, start, np.ones(3)).energy.sum()
+
+    difference = float(magnetisation(1.01) - magnetisation(0.99)) / 0.02
+    assert jax.grad(magnetisation)(1.0) == pytest.approx(difference, rel=0.02)
+    energy_at_one, slope = jax.value_and_grad(least_energy)(1.0)
+    assert slope == pytest.approx(float(energy_at_one), rel=1e-4)
