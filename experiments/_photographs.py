@@ -117,7 +117,7 @@ def trained_on(workdir: Path, photographs: Photographs, besides: Collection[Path
         return set(), False
     drawn = photographs.split(run.identity["train_per_class"], run.identity["seed"]).train
     paths = [path for name in run.identity["classes"] for path in drawn.get(name, ())]
-    digest = training_digest(photographs, paths, has_backbone=bool(run.identity["backbone_digest"]))
+    digest = training_digest(photographs, paths, has_backbone=run.identity["features"] != "cdbn")
     return set(paths).difference(besides), digest == run.identity["data"]
 
 
