@@ -65,7 +65,7 @@ def configure(**given: Any) -> Config:
     config = _cli.configured(Config(), given)
     preset = _suited_preset(config, given.get("gate")) if config.preset == "auto" else config.preset
     flagfile = "paper-many-classes" if preset == "paper" and _class_count(config) > 1 else preset
-    values = _cli.read_presets(Config(), "localize", flagfile)
+    values = _cli.read_presets(Config(), "localize", flagfile)  # paper-many-classes is the defaults, and has no file.
     if config.localiser.features != values.get("features"):  # A preset's weights and resolution suit only its own.
         for name in configs.flatten(backbones.Dinov2Tokens).keys() & config.localiser.used():
             values.pop(name, None)

@@ -61,23 +61,21 @@ def _best_edge_rule(edges: Sequence[np.ndarray], true: np.ndarray, labels: np.nd
     """The gate's percentile rule on a blurred power of the gradient, with the best settings of three grids in turn."""
     scores = {}
 
-    def search(power: int, blur: float, **grid: Sequence[float]) -> None:
+    def search(power: int, blur: float, base: BoxRule, **grid: Sequence[float]) -> None:
         maps = [ndimage.gaussian_filter(one**power, blur * MAP_SIDE) for one in edges]
         for values in itertools.product(*grid.values()):
-            rule = updated(
-                BoxRule(box_floor=0, box_margin=0, box_spread=0, box_scale=1), dict(zip(grid, values, strict=True))
-            )
+            rule = updated(base, dict(zip(grid, values, strict=True), box_scale=1))
             found = np.array(list(map(rule.apply, maps)))
             for scale in _SCALES:
                 stretching = dataclasses.replace(rule, box_scale=scale)
                 scores[power, blur, stretching] = boxes.score_boxes(boxes.stretched(found, scale), true, labels)
 
+    plain = BoxRule(box_floor=0, box_margin=0, box_spread=0)
     for power, blur in itertools.product(_POWERS, _BLURS):
-        search(power, blur, box_threshold=_THRESHOLDS, box_tail=_TAILS)
+        search(power, blur, plain, box_threshold=_THRESHOLDS, box_tail=_TAILS)
     power, blur, rule = max(scores, key=scores.__getitem__)
-    search(power, blur, box_threshold=_THRESHOLDS, box_tail=[rule.box_tail], box_floor=_FLOORS, box_spread=_SPREADS)
+    search(power, blur, rule, box_threshold=_THRESHOLDS, box_floor=_FLOORS, box_spread=_SPREADS)
     power, blur, rule = max(scores, key=scores.__getitem__)
-    kept = {"box_floor": [rule.box_floor], "box_spread": [rule.box_spread], "box_threshold": [rule.box_threshold]}
-    search(power, blur, **kept, box_tail=_TAILS, box_margin=_MARGINS)
+    search(power, blur, rule, box_tail=_TAILS, box_margin=_MARGINS)
     power, blur, rule = max(scores, key=scores.__getitem__)
     return lambda image, name: rule.apply(ndimage.gaussian_filter(_edges(image) ** power, blur * MAP_SIDE))

@@ -48,6 +48,7 @@ class GateTraining(RepeatingStage):
     ) -> Params:
         """The gate's parameters."""
         model = gate.energy(examples.maps.shape[-1], examples.binary)
+        # Stored checkpoints hold the carry of a sum, and their runs drew its keys.
         objective = learning.combine((1, self.objective(model, gate)))
         layer = Layer(model, training=self, sweeps=gate.sweeps, objective=objective, start=start, name="gate-1")
         maps, present, hints = self.repeated((examples.maps, examples.present, self.hints(examples.maps, labels)))

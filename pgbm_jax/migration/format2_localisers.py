@@ -6,8 +6,15 @@ from pgbm_jax.migration import format1_defaults
 
 _Json = dict[str, Any]
 
-_WEIGHTS = ("generative_weight", "guidance_weight")
-GONE = (*_WEIGHTS, "collages", "continued_share", "object_share", "clutter_share", "background")
+GONE = (
+    "generative_weight",
+    "guidance_weight",
+    "collages",
+    "continued_share",
+    "object_share",
+    "clutter_share",
+    "background",
+)
 """The settings that no longer exist. Prediction never read them."""
 _AS_BEFORE = {"box_margin": 0.0, "crop_deviations": 0.0}
 
