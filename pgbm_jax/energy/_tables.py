@@ -164,18 +164,26 @@ def _field(band: Band, weights: Array, row: int | Array, packed: Array) -> Array
         own, others = _slots(band, weights, packed.ndim, slots, row)
         return (own * rows(packed, others)).sum(0)
 
-    def summed(weights: Array, packed: Array, row: Array, count: int | Array = groups) -> Array:
-        def added(group: Array, total: Array) -> Array:
-            own, others = _slots(band, weights, packed.ndim, slots // groups, row * groups + group)
-            return sum((weight * rows(packed, other) for weight, other in zip(own, others, strict=True)), total)
+    def added(weights: Array, packed: Array, group: Array, total: Array | int) -> Array:
+        own, others = _slots(band, weights, packed.ndim, slots // groups, group)
+        return jnp.asarray(
+            sum((weight * rows(packed, other) for weight, other in zip(own, others, strict=True)), total)
+        )
 
-        return jax.lax.fori_loop(0, count, added, jnp.zeros((units, *packed.shape[1:])))
+    def every_group(weights: Array, packed: Array, row: Array) -> Array:
+        zeros = jnp.zeros((units, *packed.shape[1:]))
+        return jax.lax.fori_loop(0, groups, lambda i, total: added(weights, packed, row * groups + i, total), zeros)
+
+    @jax.custom_jvp
+    def used_groups(weights: Array, packed: Array, row: Array) -> Array:
+        lasts = np.arange(len(band.degrees)) * groups + np.ceil(band.degrees / (slots // groups)) - 1
+        first, last = row * groups, rows(jnp.asarray(lasts, row.dtype), row)
+        start = added(weights, packed, first, 0)
+        return jax.lax.fori_loop(first, last, lambda i, total: added(weights, packed, i + 1, total), start)
 
     # Groups that a colour leaves empty are skipped, but not under autodiff, which needs a loop of fixed length.
-    needed = np.ceil(band.degrees / (slots // groups)).astype(np.int32)
-    skipping = jax.custom_jvp(lambda weights, packed, row: summed(weights, packed, row, rows(jnp.asarray(needed), row)))
-    skipping.defjvp(functools.partial(jax.jvp, summed))
-    return skipping(weights, packed, jnp.asarray(row))
+    used_groups.defjvp(functools.partial(jax.jvp, every_group))
+    return used_groups(weights, packed, jnp.asarray(row, int))
 
 
 def _slots(band: Band, weights: Array, rank: int, length: int, group: int | Array) -> tuple[Array, Array]:
