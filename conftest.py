@@ -1,27 +1,37 @@
 """Settings for the tests and the doctests alike. The tests' own fixtures are in tests/conftest.py."""
 
 import atexit
+import gc
+import importlib.metadata
 import importlib.util
 import ipaddress
 import os
 import shutil
 import socket
 import tempfile
+from pathlib import Path
 
 import pytest
 
 os.environ["NO_GCE_CHECK"] = "true"
-# Several workers, and the commands that they start, share one GPU.
+# Several workers, and the commands that they start, share one GPU and a few cores.
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-# Without this, a GPU sums in any order, and a resumed run cannot match a whole one bit for bit.
-os.environ["XLA_FLAGS"] = f"--xla_gpu_deterministic_ops=true {os.environ.get('XLA_FLAGS', '')}".strip()
-# Tests, and the commands that they start, compile many programs more than once.
-if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="pgbm-tests-")
-    atexit.register(shutil.rmtree, os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Compiled programs are kept for later tests, and for later runs of them.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parent / ".pytest_cache/jax"))
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(prefix="pgbm-state-")  # Where runs keep their absolute paths.
 atexit.register(shutil.rmtree, os.environ["XDG_STATE_HOME"], ignore_errors=True)
-os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+gc.set_threshold(100_000, 50, 100)  # Tracing makes many objects, and few cycles.
+
+# A GPU otherwise sums in any order, so that a resumed run differs from a whole one. Each test may set further flags.
+XLA_FLAGS = f"--xla_gpu_deterministic_ops=true --xla_flags_reset=true {os.environ.get('XLA_FLAGS', '')}".strip()
+os.environ["XLA_FLAGS"] = XLA_FLAGS
+# These halve the time that small programs take to compile. Only jaxlib 0.10 has the older emitter.
+QUICK_XLA_FLAGS = f"{XLA_FLAGS} --xla_cpu_parallel_codegen_split_count=1"
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    QUICK_XLA_FLAGS += " --xla_cpu_use_fusion_emitters=false"
 
 if importlib.util.find_spec("tensorflow_datasets") is None:
     collect_ignore_glob = ["pgbm_jax/data/*tfds*.py", "pgbm_jax/data/_tfrecord.py"]
@@ -34,6 +44,7 @@ def pytest_runtest_setup(item):
 
     optimised = "data_dir" in item.fixturenames or item.get_closest_marker("optimised")
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "0" if optimised else "1"
+    os.environ["XLA_FLAGS"] = XLA_FLAGS if optimised else QUICK_XLA_FLAGS
     jax.config.update("jax_disable_most_optimizations", not optimised)
 
 
@@ -76,30 +87,8 @@ def doctests_in_an_empty_folder(request, monkeypatch):
         monkeypatch.chdir(request.getfixturevalue("tmp_path"))
 
 
-# Files whose tests compile little. The slow ones run whole commands, or long chains of many models.
-QUICK = (
-    "tests/data/",
-    "tests/energy/",
-    "tests/evaluation/",
-    "tests/models/",
-    "tests/storage/",
-    "tests/support/",
-    "tests/vision/",
-    "tests/classifiers/test_preprocessing.py",
-    "tests/estimators/test_rbm.py",
-    "tests/inference/test_sampling.py",
-    "tests/learning/test_trainer.py",
-    "tests/networks/test_stack_fits.py",
-    "tests/tables/test_harm.py",
-    "tests/experiments/test_cli.py",
-    "tests/test_imports.py",
-    "tests/test_migration.py",
-    "tests/test_saved_models.py",
-)
-
-
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.nodeid.startswith(QUICK) and "data_dir" not in item.fixturenames:
-            item.add_marker("quick")
+        if "data_dir" in item.fixturenames or item.get_closest_marker("downloads_backbone"):
+            item.add_marker("slow")

@@ -107,6 +107,7 @@ def test_the_flags_page_has_the_flags_of_each_command():
     assert len(sections) >= 9 and all("| `--" in section for section in sections.values())
 
 
+@pytest.mark.slow
 @each(NOTEBOOKS)
 def test_a_notebook_runs_and_draws(path, monkeypatch, tmp_path):
     monkeypatch.setenv("PGBM_SMALL_NOTEBOOKS", "1")
