@@ -16,9 +16,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from pgbm_experiments import _cli
-from pgbm_experiments._clutter_cases import Case, corruptions, covers, evenly_spaced, ten_kinds
-from pgbm_experiments._restoring_peers import reweighted_pca, robust_pca
+from pgbm_experiments.common import cli
+from pgbm_experiments.studies.clutter_cases import Case, corruptions, covers, evenly_spaced, ten_kinds
+from pgbm_experiments.studies.restoring_peers import reweighted_pca, robust_pca
 from pgbm_jax import plots
 from pgbm_jax.classifiers import Classifier, Settings, figures, load_classifier, recipe
 from pgbm_jax.data import Dataset, Part, clutter, load_dataset
@@ -243,9 +243,9 @@ def main() -> None:
     """Runs the study, and prints its table."""
 
     def study(given: dict[str, Any], workdir: str) -> None:
-        print(markdown(run(_cli.configured(Config(), given), workdir)))
+        print(markdown(run(cli.configured(Config(), given), workdir)))
 
-    _cli.main(__doc__, Config(), study, workdir=True)
+    cli.main(__doc__, Config(), study, workdir=True)
 
 
 if __name__ == "__main__":

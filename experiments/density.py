@@ -16,7 +16,8 @@ import jax
 import numpy as np
 from scipy import special
 
-from pgbm_experiments import _cli, _published
+from pgbm_experiments.common import cli
+from pgbm_experiments.studies import published
 from pgbm_jax import plots
 from pgbm_jax.classifiers import Classifier, load_classifier
 from pgbm_jax.data import BinarySet, load_binary
@@ -62,17 +63,17 @@ class Config:
     sample_sweeps: int = setting(1000, "Gibbs sweeps from noise to a sample.", least=1)
     judge: str = setting("", "The workdir of a pgbm-digits classifier, to count the samples that it recognises.")
     density: DensitySettings = group(DensitySettings())
-    launch: _cli.Launch = group(_cli.Launch())
+    launch: cli.Launch = group(cli.Launch())
 
 
 def configure(**given: Any) -> Config:
     """The config of a command line, from its flags as keywords: the preset's settings, and those given over them."""
     given = paths.restored(given)
-    config = _cli.configured(Config(), given)
+    config = cli.configured(Config(), given)
     preset = config.preset
     if preset == "auto":
         preset = "mnist" if config.dataset == "mnist" else "small"
-    values = _cli.read_presets(Config(), "density", f"{preset}-{config.density.model}")
+    values = cli.read_presets(Config(), "density", f"{preset}-{config.density.model}")
     config = configs.updated(config, {**values, **given, "preset": preset})
     config.density.refuse_unused(given)
     return config
@@ -81,7 +82,7 @@ def configure(**given: Any) -> Config:
 def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
     """Trains or resumes, writes the workdir, and returns what results.json holds."""
     configs.check(config)
-    _cli.require(vars(config), "dataset")
+    cli.require(vars(config), "dataset")
     config.launch.start()
     settings = config.density
     untrained(settings, example_shape(config.dataset))
@@ -183,7 +184,7 @@ def _summarise(results: Mapping[str, Any], path: Path) -> None:
     rows = {
         results["model"]: "{:.2f} to {:.2f}".format(*results["test_log_likelihood"]),
         "independent units": f"{results['independent_log_likelihood']:.2f}",
-        **{f"published: {name}": value for name, value in _published.likelihoods(results["dataset"]).items()},
+        **{f"published: {name}": value for name, value in published.likelihoods(results["dataset"]).items()},
     }
     print(f"Test log-likelihood on {results['data_source']}, in nats a row")
     print(*(f"  {name:{max(map(len, rows))}}  {value}" for name, value in rows.items()), sep="\n")
@@ -195,7 +196,7 @@ def _summarise(results: Mapping[str, Any], path: Path) -> None:
 
 def main() -> None:
     """The pgbm-density command."""
-    _cli.train("pgbm-density", __doc__, Config(), configure, run)
+    cli.train("pgbm-density", __doc__, Config(), configure, run)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import jax
 import numpy as np
 from scipy import ndimage
 
-from pgbm_experiments import _cli
+from pgbm_experiments.common import cli
 from pgbm_jax import plots
 from pgbm_jax.classifiers import CATALOGUE, Classifier, Settings, figures, recipe
 from pgbm_jax.classifiers.settings import FOR_GAUSSIAN_UNITS, ROBUST, default_model, with_given
@@ -75,19 +75,19 @@ class Config:
     likelihood_rows: int = setting(0, "If above 0, estimate the log-likelihood of this many test rows by annealing.")
     persistent_samples: bool = setting(False, "Train a second model by persistent CD, for the figure of samples.")
     classifier: Settings = group(Settings())
-    launch: _cli.Launch = group(_cli.Launch())
+    launch: cli.Launch = group(cli.Launch())
 
 
 def configure(**given: Any) -> Config:
     """The config of a command line, from its flags as keywords: the preset's settings, and those given over them."""
     given = paths.restored(given)
-    config = _cli.configured(Config(), given)
+    config = cli.configured(Config(), given)
     preset = _preset(config)
     model = given.get("model") or _default_model(config, preset)
     own = (_INHERITS.get(model, ""), model)
     few = ("few-labels", *(f"{name}-few-labels" for name in own)) if config.labels else ()
     quick = (f"{model}-quick",) if config.dataset == "demo" else ()  # A user's own data has the demo's preset too.
-    values = _cli.read_presets(Config(), preset, "common", *own, *few, *quick)
+    values = cli.read_presets(Config(), preset, "common", *own, *few, *quick)
     if given.get("visible") == "gaussian":
         values |= FOR_GAUSSIAN_UNITS
     config = configs.updated(config, {**values, **given, "preset": preset, "model": model})
@@ -229,7 +229,7 @@ def _summarise(results: Mapping[str, Any], path: Path) -> None:
 
 def main() -> None:
     """The pgbm-digits command."""
-    _cli.train("pgbm-digits", __doc__, Config(), configure, run)
+    cli.train("pgbm-digits", __doc__, Config(), configure, run)
 
 
 if __name__ == "__main__":

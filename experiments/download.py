@@ -7,7 +7,7 @@ import dataclasses
 import os
 from pathlib import Path
 
-from pgbm_experiments import _cli
+from pgbm_experiments.common import cli
 from pgbm_jax.data import download
 from pgbm_jax.support.configs import setting
 
@@ -23,7 +23,7 @@ class Config:
 def run(config: Config, name: str) -> list[Path]:
     """Downloads the named set, and returns its files."""
     data_dir = config.data_dir or os.environ.get("PGBM_DATA_DIR", "")
-    _cli.require({"data_dir": data_dir}, "data_dir")
+    cli.require({"data_dir": data_dir}, "data_dir")
     paths = download(name, data_dir, config.mirror or None)
     print(*paths, sep="\n")
     return paths
@@ -31,7 +31,7 @@ def run(config: Config, name: str) -> list[Path]:
 
 def main() -> None:
     """The pgbm-download command."""
-    _cli.main(__doc__, Config(), lambda given, name: run(Config(**given), name), arguments=("NAME",))
+    cli.main(__doc__, Config(), lambda given, name: run(Config(**given), name), arguments=("NAME",))
 
 
 if __name__ == "__main__":

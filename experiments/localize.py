@@ -15,8 +15,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pgbm_experiments import _cli, _photographs, predict
-from pgbm_experiments._photographs import Photographs
+from pgbm_experiments import predict
+from pgbm_experiments.common import cli, photo_folders
+from pgbm_experiments.common.photo_folders import Photographs
 from pgbm_jax import plots
 from pgbm_jax.data import annotations, caltech, images
 from pgbm_jax.localisation import Localiser, LocaliserSettings, figures, fit_localiser
@@ -56,20 +57,20 @@ class Config:
         choices=("auto", *_PRESETS),
     )
     localiser: LocaliserSettings = group(LocaliserSettings())
-    launch: _cli.Launch = group(_cli.Launch())
+    launch: cli.Launch = group(cli.Launch())
 
 
 def configure(**given: Any) -> Config:
     """The config of a command line, from its flags as keywords: the preset's settings, and those given over them."""
     given = paths.restored(given)
-    config = _cli.configured(Config(), given)
+    config = cli.configured(Config(), given)
     preset = _suited_preset(config, given.get("gate")) if config.preset == "auto" else config.preset
     flagfile = "paper-many-classes" if preset == "paper" and _class_count(config) > 1 else preset
-    values = _cli.read_presets(Config(), "localize", flagfile)  # paper-many-classes is the defaults, and has no file.
+    values = cli.read_presets(Config(), "localize", flagfile)  # paper-many-classes is the defaults, and has no file.
     if config.localiser.features != values.get("features"):  # A preset's weights and resolution suit only its own.
         for name in configs.flatten(backbones.Dinov2Tokens).keys() & config.localiser.used():
             values.pop(name, None)
-    values |= _photographs.defaults_for(config.images, config.classes)
+    values |= photo_folders.defaults_for(config.images, config.classes)
     config = configs.updated(config, {**values, **given, "preset": preset})
     if given.get("preset") == preset and preset.startswith("paper") != (config.localiser.features == "cdbn"):
         raise ValueError(f"--preset={preset} does not suit --features={config.localiser.features}. Leave one out.")
@@ -92,7 +93,7 @@ def _suited_preset(config: Config, gate: str | None) -> str:
 
 @functools.cache
 def _preset_settings() -> dict[str, LocaliserSettings]:
-    values = {name: _cli.read_presets(Config(), "localize", name) for name in _PRESETS}
+    values = {name: cli.read_presets(Config(), "localize", name) for name in _PRESETS}
     return {name: configs.updated(LocaliserSettings(), own) for name, own in values.items()}
 
 
@@ -100,7 +101,7 @@ def _class_count(config: Config) -> int:
     """A report configures runs whose folders are gone."""
     if config.classes or not (config.images and Path(config.images).expanduser().is_dir()):
         return len(config.classes)
-    return len(_photographs.read(config.images, ()).classes)
+    return len(photo_folders.read(config.images, ()).classes)
 
 
 def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
@@ -108,7 +109,7 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
     configs.check(config)
     config.launch.start()
     settings = config.localiser
-    photographs = _photographs.read(config.images, config.classes)
+    photographs = photo_folders.read(config.images, config.classes)
     split = photographs.split(config.train_per_class, settings.seed, most_test=None)
     training = caltech.flattened(split.train)[0]
     blank = untrained(settings, split.train)
@@ -123,7 +124,7 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
         "train_per_class": config.train_per_class,
         **settings.stored(),
         "backbone_digest": blank.metadata["backbone_digest"],
-        "data": _photographs.training_digest(photographs, training, has_backbone=bool(blank.backbone)),
+        "data": photo_folders.training_digest(photographs, training, has_backbone=bool(blank.backbone)),
     }
     del blank  # It may hold a large network.
     with config.launch.workdir(workdir, identity, settings.unused()) as folder:
@@ -136,7 +137,7 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
         if not folder.writes:
             return {}
         localiser.save(folder)
-        _photographs.record_training(folder.path, training)
+        photo_folders.record_training(folder.path, training)
         scores = score_localiser(localiser, split, true_boxes, config.moved_images) if true_boxes else {}
         if truth:
             scorer = ObjectScorer(localiser, truth)
@@ -216,7 +217,7 @@ def _summarise(results: Mapping[str, Any], path: Path) -> None:
         for name, scores in {"model": results, **results["baselines"]}.items():
             print(f"  {name.replace('_', ' '):17} mean IoU {scores['mean_iou']:.3f}, CorLoc {scores['corloc']:.1f}")
     if "objects" in results:
-        _photographs.print_object_scores(results["objects"])
+        photo_folders.print_object_scores(results["objects"])
     if "moved" in results:
         across, down = results["moved"]["centre_correlation"]
         print(f"Moved: mean IoU {results['moved']['mean_iou']:.3f}, centres correlate at {across:.2f} and {down:.2f}")
@@ -225,7 +226,7 @@ def _summarise(results: Mapping[str, Any], path: Path) -> None:
 
 def main() -> None:
     """The pgbm-localize command."""
-    _cli.train("pgbm-localize", __doc__, Config(), configure, run)
+    cli.train("pgbm-localize", __doc__, Config(), configure, run)
 
 
 if __name__ == "__main__":

@@ -14,27 +14,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pgbm_experiments import _cli, _object_files, _photographs, _table_model, _tables
+from pgbm_experiments.common import cli, object_files, photo_folders
 from pgbm_jax.checkpoints import Checkpoint
 from pgbm_jax.classifiers import classifier as classifiers
 from pgbm_jax.data import annotations, arrays, images
-from pgbm_jax.data.table_files import Dialect
 from pgbm_jax.localisation import localiser as localisers
 from pgbm_jax.localisation.object_scoring import ObjectScorer
 from pgbm_jax.recognition import recogniser as recognisers
-from pgbm_jax.storage import disk, outputs, paths
+from pgbm_jax.storage import disk, outputs, paths, tabulated
 from pgbm_jax.support import configs
 from pgbm_jax.support.configs import group, setting
 from pgbm_jax.support.progress import Progress, some, warn
-from pgbm_jax.tables import Selector
-from pgbm_jax.tables.cleaner import Policy
+from pgbm_jax.tables import Selector, table_model
+from pgbm_jax.tables.cleaning.cleaner import Policy
+from pgbm_jax.tables.files.table_files import Dialect
 from pgbm_jax.workdir import circumstances, load_model
 
 _SCORES = "results.json"
 # Any result may replace these. The tables come first, so that they are the last to appear.
 _RESULTS = ("predictions.csv", "boxes.csv", "switches.npy", "restored.npy", "overlays", "masks")
-_FURTHER_RESULTS = {"localiser": _object_files.NAMES, "table": _table_model.NAMES}
-_EVERY_RESULT = (*_RESULTS, *_object_files.NAMES, *_table_model.NAMES)
+_FURTHER_RESULTS = {"localiser": object_files.NAMES, "table": table_model.NAMES}
+_EVERY_RESULT = (*_RESULTS, *object_files.NAMES, *table_model.NAMES)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -55,12 +55,12 @@ class Config:
 
 def configure(**given: Any) -> Config:
     """The config of a command line, from its flags as keywords."""
-    return _cli.configured(Config(), paths.restored(given))
+    return cli.configured(Config(), paths.restored(given))
 
 
 def run(config: Config, cache: Path | None = None) -> None:
     """Writes the predictions, which appear all at once or not at all. `cache` is a folder of a backbone's tokens."""
-    _cli.require(dataclasses.asdict(config), "model_dir", "input", "output")
+    cli.require(dataclasses.asdict(config), "model_dir", "input", "output")
     source = Path(config.input).expanduser()
     output = Path(config.output).expanduser()
     if not source.exists():
@@ -92,7 +92,7 @@ def check_output(source: str, output: str, workdir: os.PathLike[str] | str | Non
     if workdir and place.resolve() == Path(workdir).expanduser().resolve():
         raise ValueError(f"--output and --workdir both name {output}. Choose two folders.")
     if workdir:
-        outputs.check(place, (*_RESULTS, *_object_files.NAMES))
+        outputs.check(place, (*_RESULTS, *object_files.NAMES))
 
 
 class _Job(NamedTuple):
@@ -125,7 +125,7 @@ def _classify(job: _Job) -> str:
         labels, maps = _labels_and_maps(classifier, examples)
     except ValueError as error:
         raise ValueError(f"{source}: {error}") from error
-    _tables.write_csv(folder / "predictions.csv", ("item", "label"), zip(items, labels.tolist(), strict=True))
+    tabulated.write_csv(folder / "predictions.csv", ("item", "label"), zip(items, labels.tolist(), strict=True))
     for name, values in maps.items():
         # Images in an array may have been resized or made grey, and their maps then keep the model's shape.
         np.save(folder / f"{name}.npy", values.reshape(shape) if values.size == math.prod(shape) else values)
@@ -153,10 +153,10 @@ def _localise(job: _Job) -> str:
     localiser = localisers.restore(*model, config.backbone, cache)
     scorer = ObjectScorer(localiser, truth)
     photographs = {name: images.ImageFile(path) for name, path in files.items()}
-    summary = _object_files.write(folder, photographs, scorer.find_all(list(photographs.values())))
+    summary = object_files.write(folder, photographs, scorer.find_all(list(photographs.values())))
     if truth:
         scores = scorer.scores()
-        _photographs.print_object_scores(scores)
+        photo_folders.print_object_scores(scores)
         about = {"command": "pgbm-predict", "data_source": config.input, "seed": localiser.settings.seed}
         results = {**about, "settings": configs.flatten(dataclasses.replace(config, output="")), **scores}
         results = paths.shortened_results(results | circumstances(time.monotonic() - started))
@@ -173,16 +173,16 @@ def _recognise(job: _Job) -> str:
     for name, path in files.items():
         rows.append((name, recogniser.predict(path)))
         progress.advance()
-    _tables.write_csv(folder / "predictions.csv", ("item", "label"), rows)
+    tabulated.write_csv(folder / "predictions.csv", ("item", "label"), rows)
     return f"Labelled {len(rows):,} images."
 
 
 def _clean(job: _Job) -> str:
-    model = _table_model.TableModel.restored(*job.model)
+    model = table_model.TableModel.restored(*job.model)
     table = model.read(job.source, job.config.dialect)
     for note in table.notes:
         warn(note)
-    return _table_model.summary(model.write(table, job.config.policy, job.folder))
+    return table_model.summary(model.write(table, job.config.policy, job.folder))
 
 
 _PREDICTORS = {"classifier": _classify, "localiser": _localise, "recogniser": _recognise, "table": _clean}
@@ -215,7 +215,7 @@ def _image_files(source: Path, sample: int = 0) -> dict[str, Path]:
 
 def main() -> None:
     """The pgbm-predict command."""
-    _cli.main(__doc__, Config(), lambda given: run(configure(**given)))
+    cli.main(__doc__, Config(), lambda given: run(configure(**given)))
 
 
 if __name__ == "__main__":

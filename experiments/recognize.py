@@ -14,8 +14,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pgbm_experiments import _cli, _photographs
-from pgbm_experiments._photographs import Photographs
+from pgbm_experiments.common import cli, photo_folders
+from pgbm_experiments.common.photo_folders import Photographs
 from pgbm_jax import plots
 from pgbm_jax.data import caltech, images
 from pgbm_jax.localisation import Localiser, load_localiser, localiser
@@ -52,15 +52,15 @@ class Config:
     crop: str = setting("none", "none, centre (90% of each side), true, or the workdir of pgbm-localize.")
     annotations: str = setting("", "For --crop=true: the folder of Caltech-101's boxes.")
     encoding: EncoderSettings = group(EncoderSettings())
-    launch: _cli.Launch = group(_cli.Launch())
+    launch: cli.Launch = group(cli.Launch())
 
 
 def configure(**given: Any) -> Config:
     """The config of a command line, from its flags as keywords: the preset's settings, and those given over them."""
     given = paths.restored(given)
-    config = _cli.configured(Config(), given)
-    values = _cli.read_presets(Config(), "recognize", config.encoding.encoder)
-    values |= _photographs.defaults_for(config.images, config.classes, splits=1)
+    config = cli.configured(Config(), given)
+    values = cli.read_presets(Config(), "recognize", config.encoding.encoder)
+    values |= photo_folders.defaults_for(config.images, config.classes, splits=1)
     config = configs.updated(config, {**values, **given})
     config.encoding.refuse_unused(given)
     return config
@@ -71,13 +71,13 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
     configs.check(config)
     config.launch.start()
     settings = config.encoding
-    photographs = _photographs.read(config.images, config.classes)
+    photographs = photo_folders.read(config.images, config.classes)
     crop = _crop(config, photographs)
     _check_classes(config, photographs)
     first = set(caltech.flattened(photographs.split(config.train_per_class, settings.seed).train)[0])
     withheld, is_guarded = set[Path](), True
     if isinstance(crop, Localiser):
-        withheld, is_guarded = _photographs.trained_on(Path(config.crop).expanduser(), photographs, besides=first)
+        withheld, is_guarded = photo_folders.trained_on(Path(config.crop).expanduser(), photographs, besides=first)
     splits = _splits(config, photographs, seen=first | withheld)
     used = {path for split in splits for part in split for path in caltech.flattened(part)[0]}
     backbone_digest = untrained(settings, len(used)).metadata["backbone_digest"]
@@ -228,7 +228,7 @@ def _draw(class_accuracies: Mapping[str, float], folder: Workdir) -> None:
 
 def main() -> None:
     """The pgbm-recognize command."""
-    _cli.train("pgbm-recognize", __doc__, Config(), configure, run)
+    cli.train("pgbm-recognize", __doc__, Config(), configure, run)
 
 
 if __name__ == "__main__":

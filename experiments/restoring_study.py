@@ -18,10 +18,11 @@ from PIL import Image
 from scipy import ndimage
 from sklearn.metrics import precision_recall_curve
 
-from pgbm_experiments import _cli, _tables
-from pgbm_experiments._restoring_peers import reweighted_pca
+from pgbm_experiments.common import cli
+from pgbm_experiments.studies.restoring_peers import reweighted_pca
 from pgbm_jax.data import images
 from pgbm_jax.estimators import PGBMRestorer
+from pgbm_jax.storage import tabulated
 from pgbm_jax.support import configs
 from pgbm_jax.support.configs import setting
 
@@ -105,7 +106,7 @@ def _cluttered(rng: np.random.Generator, x: np.ndarray) -> dict[str, np.ndarray]
 
 def video(config: Config) -> Rows:
     """The F-measure of what moves, over the frames that have a truth. The model learns from those before them."""
-    _cli.require({"video": config.video}, "video")
+    cli.require({"video": config.video}, "video")
     folder = Path(config.video).expanduser()
     first = int((folder / "temporalROI.txt").read_text("utf-8").split()[0]) - 1
     frames, truths = (
@@ -174,12 +175,12 @@ def run(config: Config) -> str:
     """The task's table."""
     configs.check(config)
     header, *rows = _TASKS[config.task](config)
-    return _tables.markdown(header, rows)
+    return tabulated.markdown(header, rows)
 
 
 def main() -> None:
     """Runs the study from the command line."""
-    _cli.main(__doc__, Config(), lambda given: print(run(_cli.configured(Config(), given))))
+    cli.main(__doc__, Config(), lambda given: print(run(cli.configured(Config(), given))))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pgbm_experiments import _cli, _pixel_svms, _resuming, digits
+from pgbm_experiments import digits
+from pgbm_experiments.common import cli, resuming
+from pgbm_experiments.studies import pixel_svms
 from pgbm_jax.classifiers import CATALOGUE, MODELS
 from pgbm_jax.data import VARIATIONS, Dataset, load_dataset
 from pgbm_jax.support import configs
@@ -24,11 +26,11 @@ from pgbm_jax.support.configs import setting
 from pgbm_jax.support.progress import log
 from pgbm_jax.workdir import Workdir, earlier_run
 
-_ALL_MODELS = (*MODELS, *_pixel_svms.MODELS)
+_ALL_MODELS = (*MODELS, *pixel_svms.MODELS)
 _ON_REQUEST = ("rbm-dn1", "blur-cnn", "robust-pgbm")  # Models that the paper's tables do not have.
 _DEFAULT_MODELS = tuple(model for model in _ALL_MODELS if model not in _ON_REQUEST)
 _FEW_LABELS = 1000  # As in the paper's semi-supervised experiment.
-_WITH_FEW_LABELS = ("rbm", "rbm-fs", "supervised-pgbm", "semi-supervised-pgbm", *_pixel_svms.MODELS)
+_WITH_FEW_LABELS = ("rbm", "rbm-fs", "supervised-pgbm", "semi-supervised-pgbm", *pixel_svms.MODELS)
 _WITH_FEW_LABELS_ON_BACK_RAND = ("conv-pgbm", "cnn")
 _ONLY_WITH_FEW_LABELS = ("semi-supervised-pgbm",)
 _ALSO_OPEN_ON_NOISE = ("conv-pgbm",)
@@ -72,7 +74,7 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> list[Path]:
     load = functools.lru_cache(1)(lambda name: load_dataset(name, data_dir=config.data_dir))
     for at, cell in enumerate(cells, 1):
         log.info("Run %d of %d: %s", at, len(cells), cell.folder)
-        (_run_svm if cell.model in _pixel_svms.MODELS else _run_model)(config, cell, load(cell.dataset), root)
+        (_run_svm if cell.model in pixel_svms.MODELS else _run_model)(config, cell, load(cell.dataset), root)
     print(f"The study is complete. For its tables, run: pgbm-report {shlex.quote(str(root))}")
     return [root / cell.folder for cell in cells]
 
@@ -81,7 +83,7 @@ def _check(config: Config) -> None:
     configs.check(config)
     if not config.datasets or not config.models:
         raise ValueError("datasets and models each need at least one name.")
-    if unknown := [model for model in config.models if model not in (*CATALOGUE, *_pixel_svms.MODELS)]:
+    if unknown := [model for model in config.models if model not in (*CATALOGUE, *pixel_svms.MODELS)]:
         raise ValueError(f"models must be among {', '.join(_ALL_MODELS)}, not {', '.join(unknown)}.")
     owners: dict[str, str] = {}
     for dataset in config.datasets:
@@ -119,7 +121,7 @@ def _run_model(config: Config, cell: _Cell, data: Dataset, root: Path) -> None:
         # A run keeps the defaults that it began with, but a trial must not pass for the study's run.
         today = configs.flatten(digits.configure(**given))
         given |= {name: today[name] for name in (epochs if earlier.flags is None else earlier.flags) if name in today}
-    with _resuming.with_stored("pgbm-digits", digits.Config(), digits.configure, given, str(workdir)) as wanted:
+    with resuming.with_stored("pgbm-digits", digits.Config(), digits.configure, given, str(workdir)) as wanted:
         settings = json.loads(json.dumps(configs.flatten(wanted)))
         results = _finished(workdir)
         same_settings = all(results.get("settings", {}).get(name) == settings[name] for name in (*used, "labels"))
@@ -135,7 +137,7 @@ def _run_svm(config: Config, cell: _Cell, whole: Dataset, root: Path) -> None:
             return
         data = whole.keeping_labels(cell.labels, cell.seed) if cell.labels else whole
         origin = {"dataset": cell.dataset, "data_source": data.source, "data_digest": whole.digest()}
-        scores = _pixel_svms.score(cell.model, data)
+        scores = pixel_svms.score(cell.model, data)
         results = folder.finish({**description, **origin, "settings": {"data_dir": config.data_dir}, **scores})
     log.info("Test error %.2f%% in %.0f s", results["test_error"], results["train_seconds"])
 
@@ -148,7 +150,7 @@ def _finished(workdir: Path) -> dict[str, Any]:
 
 def main() -> None:
     """The pgbm-study command."""
-    _cli.main(__doc__, Config(), lambda given, workdir: run(Config(**given), workdir), workdir=True)
+    cli.main(__doc__, Config(), lambda given, workdir: run(Config(**given), workdir), workdir=True)
 
 
 if __name__ == "__main__":

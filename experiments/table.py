@@ -13,24 +13,24 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from pgbm_experiments import _cli, _table_model, _tables
-from pgbm_experiments._table_model import TableModel
+from pgbm_experiments.common import cli
 from pgbm_jax import limits, plots
-from pgbm_jax.data.csv_files import Context
 from pgbm_jax.data.dataset import held_out
-from pgbm_jax.data.table_files import Dialect
-from pgbm_jax.data.table_reading import read_table
-from pgbm_jax.storage import disk, outputs, paths
+from pgbm_jax.storage import disk, outputs, paths, tabulated
 from pgbm_jax.support import configs
 from pgbm_jax.support.configs import fixed, group, setting
 from pgbm_jax.support.flat import FlatSettings
 from pgbm_jax.support.progress import log, some, warn
-from pgbm_jax.tables import CleanerSettings, Selector, SelectorSettings, fit_cleaner, fit_selector
-from pgbm_jax.tables.cleaner import Policy
-from pgbm_jax.tables.vocabularies import fit_vocabularies
+from pgbm_jax.tables import CleanerSettings, Selector, SelectorSettings, fit_cleaner, fit_selector, table_model
+from pgbm_jax.tables.cleaning.cleaner import Policy
+from pgbm_jax.tables.cleaning.vocabularies import fit_vocabularies
+from pgbm_jax.tables.files.csv_files import Context
+from pgbm_jax.tables.files.table_files import Dialect
+from pgbm_jax.tables.files.table_reading import read_table
+from pgbm_jax.tables.table_model import TableModel
 from pgbm_jax.workdir import Workdir, load_model
 
-_RESULTS = (*_table_model.NAMES, "predictions.csv", "columns.csv")
+_RESULTS = (*table_model.NAMES, "predictions.csv", "columns.csv")
 _COLUMNS_SHOWN = 25
 
 
@@ -66,7 +66,7 @@ class Config:
     kinds: tuple[str, ...] = setting((), "What columns are, as NAME=number, category, date or a format like %d/%m/%Y.")
     dialect: Dialect = group(Dialect())
     model: Settings = group(Settings())
-    launch: _cli.Launch = group(_cli.Launch())
+    launch: cli.Launch = group(cli.Launch())
 
 
 def configure(**given: Any) -> Config:
@@ -74,13 +74,13 @@ def configure(**given: Any) -> Config:
     unused = [f"--{name}" for name in ("hidden", "learning_rate", "price") if name in given]
     if unused and not given.get("label"):
         raise ValueError(f"The cleaner does not use {', '.join(unused)}. Leave that out, or give --label to classify.")
-    return _cli.configured(Config(), paths.restored(given))
+    return cli.configured(Config(), paths.restored(given))
 
 
 def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
     """Trains, or takes the workdir's model if it has one. Writes the workdir, and returns what results.json holds."""
     configs.check(config)
-    _cli.require({"input": config.input}, "input")
+    cli.require({"input": config.input}, "input")
     if config.launch.distributed or config.launch.coordinator:
         raise ValueError("pgbm-table runs on one host. Leave out --distributed and --coordinator.")
     config.launch.start()
@@ -124,7 +124,7 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
         about = {"command": "pgbm-table", "data_source": config.input, "data_notes": notes, "seed": cleaning.seed}
         found = {**counts, "wrong_share": round(model.cleaner.wrong_share, 4), **scores}
         results = folder.finish({**about, "settings": configs.flatten(config), **found})
-    print(_table_model.summary(counts))
+    print(table_model.summary(counts))
     if scores:
         print("Accuracy {accuracy:.1f}% on held-out rows. The commonest class has {majority:.1f}%.".format(**scores))
     print(f"Trained in {results['train_seconds']:.0f} s. Results and figures are in {folder.path}")
@@ -162,7 +162,7 @@ def _scores(selector: Selector, values: pd.DataFrame, labels: np.ndarray, is_hel
 def _rank(selector: Selector, names: list[str], label: str, fresh: Path, folder: Workdir) -> None:
     ranked = [(names[at], float(selector.importances[at])) for at in np.argsort(-selector.importances, kind="stable")]
     ranked = [(name, share) for name, share in ranked if name != label]
-    _tables.write_csv(
+    tabulated.write_csv(
         fresh / "columns.csv", ("column", "importance"), [(name, f"{share:.6f}") for name, share in ranked]
     )
     folder.save_figures({"columns": plots.bars({label: {"": dict(ranked[:_COLUMNS_SHOWN])}}, "importance")})
@@ -170,7 +170,7 @@ def _rank(selector: Selector, names: list[str], label: str, fresh: Path, folder:
 
 def main() -> None:
     """The pgbm-table command."""
-    _cli.train("pgbm-table", __doc__, Config(), configure, run)
+    cli.train("pgbm-table", __doc__, Config(), configure, run)
 
 
 if __name__ == "__main__":

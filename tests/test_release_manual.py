@@ -13,7 +13,8 @@ from unittest import mock
 
 import pytest
 
-from pgbm_experiments import _cli, digits, localize
+from pgbm_experiments import digits, localize
+from pgbm_experiments.common import cli
 from pgbm_jax.classifiers import CATALOGUE
 from pgbm_jax.support import configs
 from pgbm_jax.vision import backbones
@@ -78,7 +79,7 @@ def test_the_model_of_a_line_uses_its_flags(line, bars_file, tmp_path, monkeypat
     command, *words = shlex.split(line.replace("tfds:mnist_variations/back-rand", "mine.npz"))
     module, values = {"pgbm-digits": digits, "pgbm-localize": localize}[command], flags_of(command)
     values([command, *words])
-    given = _cli.given_flags(module.Config(), values)
+    given = cli.given_flags(module.Config(), values)
     settings = configs.flatten(module.configure(**given))
     assert [name for name in given if settings[name] != configs.plain(given[name])] in (
         [],

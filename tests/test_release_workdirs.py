@@ -16,7 +16,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.exceptions import InconsistentVersionWarning
 
-from pgbm_experiments import _resuming, digits, localize, recognize, report
+from pgbm_experiments import digits, localize, recognize, report
+from pgbm_experiments.common import resuming
 from pgbm_jax import checkpoints, energy, inference
 from pgbm_jax.classifiers import load_classifier
 from pgbm_jax.classifiers.parts import Parts
@@ -99,7 +100,7 @@ def test_a_hinted_run_over_the_convolutional_rbm_is_reported_as_one_and_does_not
     given = {"images": "inputs/photographs/rings"}
     with (
         pytest.raises(ValueError, match="by hints that this release cannot repeat"),
-        _resuming.with_stored("pgbm-localize", localize.Config(), localize.configure, given, str(workdir)) as config,
+        resuming.with_stored("pgbm-localize", localize.Config(), localize.configure, given, str(workdir)) as config,
     ):
         localize.run(config, workdir)
     assert_same(outputs("localisers", workdir, recorded(name)), recorded(name), TOLERANCES["localisers"])
@@ -194,7 +195,7 @@ def test_a_run_that_stopped_an_epoch_short_in_each_stage_resumes(number, name, t
         command.run(command.configure(**samples.used(command.configure, FLAGS[1][name])), workdir)
     else:
         program = earlier_run(workdir).identity["command"]
-        with _resuming.with_stored(program, command.Config(), command.configure, {}, str(workdir)) as config:
+        with resuming.with_stored(program, command.Config(), command.configure, {}, str(workdir)) as config:
             assert command.run(config, workdir)["settings"]["preset"] == earlier_run(name).results["settings"]["preset"]
     before, now = epochs(name), epochs(workdir)
     assert kept and now.keys() == before.keys()

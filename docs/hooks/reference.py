@@ -14,7 +14,8 @@ from mkdocs.structure.files import File, Files
 from mkdocs.structure.pages import Page
 
 import pgbm_experiments
-from pgbm_experiments import _cli, _tables
+from pgbm_experiments.common import cli
+from pgbm_jax.storage import tabulated
 from pgbm_jax.support import configs
 
 _MODULE_ROW = re.compile(r"^\| `(pgbm_[\w.]+)` \|.*\| (.*) \|$", re.MULTILINE)
@@ -51,7 +52,7 @@ def on_page_markdown(markdown: str, page: Page, **_: Any) -> str:
 
 def flag_tables() -> str:
     """A section for each command, from its docstring and its `Config`."""
-    launch = configs.flatten(_cli.Launch())
+    launch = configs.flatten(cli.Launch())
     parts = []
     for found in pkgutil.iter_modules(pgbm_experiments.__path__):
         if not found.name.startswith("_"):
@@ -59,7 +60,7 @@ def flag_tables() -> str:
             summary, usage, *notes = inspect.getdoc(command).split("\n\n")
             parts += [f"## pgbm-{found.name.replace('_', '-')}", summary, f"```text\n{usage}\n```", *notes]
             parts.append(_flag_table(command.Config(), left_out=launch))
-    parts += ["## Every training command", inspect.getdoc(_cli.Launch), _flag_table(_cli.Launch())]
+    parts += ["## Every training command", inspect.getdoc(cli.Launch), _flag_table(cli.Launch())]
     return "\n" + "\n\n".join(parts)
 
 
@@ -70,7 +71,7 @@ def _flag_table(config: Any, left_out: Collection[str] = ()) -> str:
         choices = f" One of: {', '.join(rules.choices)}." if rules.choices else ""
         if name not in left_out:
             rows.append([f"`--{name}`", shown and f"`{shown}`", rules.description.replace("|", r"\|") + choices])
-    return _tables.markdown(["Flag", "Default", "Meaning"], rows)
+    return tabulated.markdown(["Flag", "Default", "Meaning"], rows)
 
 
 def _linked(code: re.Match[str]) -> str:

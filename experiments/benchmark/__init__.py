@@ -15,11 +15,11 @@ from typing import Any
 
 import threadpoolctl
 
-from pgbm_experiments import _cli
 from pgbm_experiments.benchmark import baselines, dense, device, kernels, maxcut, sampling, training
 from pgbm_experiments.benchmark.samplers import SamplerSizes
 from pgbm_experiments.benchmark.timer import Timer
 from pgbm_experiments.benchmark.workloads import Sizes
+from pgbm_experiments.common import cli
 from pgbm_jax.hardware import describe_device, product_dtype
 from pgbm_jax.storage import disk
 from pgbm_jax.support import configs
@@ -42,7 +42,7 @@ class Config:
 def run(config: Config, sizes: Sizes | None = None, sampler_sizes: SamplerSizes | None = None) -> dict[str, Any]:
     """Measures everything, and returns what it writes."""
     configs.check(config)
-    _cli.require(dataclasses.asdict(config), "output")
+    cli.require(dataclasses.asdict(config), "output")
     if not config.parts or set(config.parts).difference(_PARTS):
         raise ValueError(f"parts must be one or more of {', '.join(_PARTS)}, not {', '.join(config.parts) or 'none'}.")
     timer, sampler_sizes = Timer(config.rounds), sampler_sizes or SamplerSizes()
@@ -71,7 +71,7 @@ def run(config: Config, sizes: Sizes | None = None, sampler_sizes: SamplerSizes 
 
 
 def _from_flags(given: dict[str, Any]) -> None:
-    _cli.require(given, "output")
+    cli.require(given, "output")
     # OpenBLAS picks its kernel as it loads, so a better one needs a new process.
     if _RESTARTED not in os.environ and (environment := baselines.best_blas_environment()) != dict(os.environ):
         os.execve(sys.executable, sys.orig_argv, {**environment, _RESTARTED: "1"})
@@ -80,4 +80,4 @@ def _from_flags(given: dict[str, Any]) -> None:
 
 def main() -> None:
     """The pgbm-benchmark command."""
-    _cli.main(__doc__, Config(), _from_flags)
+    cli.main(__doc__, Config(), _from_flags)

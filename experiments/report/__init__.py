@@ -9,7 +9,7 @@ import dataclasses
 import os
 from pathlib import Path
 
-from pgbm_experiments import _cli
+from pgbm_experiments.common import cli
 from pgbm_experiments.report import (
     caltech_tables,
     density_tables,
@@ -81,4 +81,4 @@ def run(config: Config, folder: os.PathLike[str] | str) -> str:
 
 def main() -> None:
     """The pgbm-report command."""
-    _cli.main(__doc__, Config(), lambda given, folder: run(Config(**given), folder), arguments=("DIR",))
+    cli.main(__doc__, Config(), lambda given, folder: run(Config(**given), folder), arguments=("DIR",))

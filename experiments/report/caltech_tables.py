@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from pgbm_experiments import _published
-from pgbm_experiments._tables import escaped, markdown
 from pgbm_experiments.report import commands, object_tables
 from pgbm_experiments.report.commands import Hardware
 from pgbm_experiments.report.runs import Run, shell_words
+from pgbm_experiments.studies import published
 from pgbm_jax import plots
+from pgbm_jax.storage.tabulated import escaped, markdown
 
 _CLASSES_SHOWN = 10
 _BLANKS = {"encoder": "ENCODER", "crop": "CROP", "train_per_class": "IMAGES"}
@@ -58,7 +58,7 @@ def localisation(runs: list[Run], hardware: Hardware, brief: bool) -> tuple[str,
         )
         text += f"\n### {title}\n\n{_over_classes(own, hardware)}"
         text += f"\n{commands.patterns([(run, run.flags) for run in own], {'classes': 'CLASS'}, hardware)}"
-    return f"{text}\n### Published boxes\n\n{_published.LOCALISATION}", {}
+    return f"{text}\n### Published boxes\n\n{published.LOCALISATION}", {}
 
 
 def recognition(runs: list[Run], hardware: Hardware, brief: bool) -> tuple[str, dict[str, Figure]]:
@@ -88,7 +88,7 @@ def recognition(runs: list[Run], hardware: Hardware, brief: bool) -> tuple[str, 
         f"encoder or the localiser learned from.\n\n{markdown(header, rows)}\n"
         f"{_UNGUARDED if any('tests_digest' not in run.results for run in runs) else ''}"
         f"{commands.patterns(unstated, _BLANKS, hardware) if brief else commands.listing(runs, hardware)}\n"
-        f"### Photographs\n\n{data}\n### Published accuracies\n\n{_published.RECOGNITION}"
+        f"### Photographs\n\n{data}\n### Published accuracies\n\n{published.RECOGNITION}"
     )
     return text, charts
 

@@ -7,8 +7,8 @@ import string
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pgbm_experiments._tables import escaped, markdown
 from pgbm_experiments.report.runs import Run, shell_words
+from pgbm_jax.storage.tabulated import escaped, markdown
 
 _LIBRARIES = ("pgbm-jax", "jax", "flax", "optax", "scikit-learn")
 

@@ -2,11 +2,11 @@
 
 from matplotlib.figure import Figure
 
-from pgbm_experiments import _published
-from pgbm_experiments._tables import escaped, markdown
 from pgbm_experiments.report import commands
 from pgbm_experiments.report.commands import Hardware
 from pgbm_experiments.report.runs import Run, shell_words
+from pgbm_experiments.studies import published
+from pgbm_jax.storage.tabulated import escaped, markdown
 
 _PLACING = ("dataset", "model", "data_dir", "judge")
 
@@ -23,9 +23,9 @@ def section(runs: list[Run], hardware: Hardware, brief: bool) -> tuple[str, dict
         header = ["Data", "Model", "Samples", "Test rows", "Samples in each class"]
         text += f"\n### Samples\n\nThe percentage that the judge is 90% sure of.\n\n{markdown(header, judged)}"
     sets = dict.fromkeys(run.results["dataset"] for run in runs)
-    if published := [[escaped(name), *row] for name in sets for row in _published.likelihoods(name).items()]:
-        table = markdown(["Data", "Model", "Log-likelihood"], published)
-        text += f"\n### Published likelihoods\n\n{_published.LIKELIHOODS}\n{table}"
+    if others := [[escaped(name), *row] for name in sets for row in published.likelihoods(name).items()]:
+        table = markdown(["Data", "Model", "Log-likelihood"], others)
+        text += f"\n### Published likelihoods\n\n{published.LIKELIHOODS}\n{table}"
     return text, {}
 
 

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
-from pgbm_experiments import _pixel_svms, _published
-from pgbm_experiments._tables import escaped, markdown
 from pgbm_experiments.digits import FAMILIES
 from pgbm_experiments.report import commands
 from pgbm_experiments.report.commands import Hardware
 from pgbm_experiments.report.runs import Run, shell_words
+from pgbm_experiments.studies import pixel_svms, published
 from pgbm_jax import plots
 from pgbm_jax.classifiers import MODELS
 from pgbm_jax.data import VARIATIONS
+from pgbm_jax.storage.tabulated import escaped, markdown
 
 _BLANKS = {"dataset": "COLUMN", "datasets": "COLUMN", "model": "ROW", "models": "ROW"}
 # Flags that a run's table, column or place in its cell stands for. All others go in the name of its row.
@@ -59,7 +59,7 @@ def section(runs: list[Run], hardware: Hardware, brief: bool) -> tuple[str, dict
         charts = charts or {"digits": plots.bars({title: _panel(table, title) for title in titles}, "test error (%)")}
     text += f"\n### Data\n\n{_sources(columns)}"
     if any(data.name in VARIATIONS for data in columns):
-        text += f"\n### Published errors\n\n{_published.DIGITS}"
+        text += f"\n### Published errors\n\n{published.DIGITS}"
     return text, charts
 
 
@@ -92,7 +92,7 @@ def _table(runs: list[Run], columns: dict[_Data, str]) -> _Table:
             if all(_data(other) == _data(run) and other.results["seed"] != run.results["seed"] for other in cell):
                 cell.append(run)
                 break
-    places = {model: place for place, model in enumerate((*_pixel_svms.MODELS, *MODELS))}
+    places = {model: place for place, model in enumerate((*pixel_svms.MODELS, *MODELS))}
     return {row: dict(table[row]) for row in sorted(table, key=lambda row: (places.get(row.model, len(places)), row))}
 
 

@@ -2,12 +2,12 @@
 
 from matplotlib.figure import Figure
 
-from pgbm_experiments import _published
-from pgbm_experiments._photographs import OBJECT_MEASURES
-from pgbm_experiments._tables import escaped, markdown
+from pgbm_experiments.common.photo_folders import OBJECT_MEASURES
 from pgbm_experiments.report import commands
 from pgbm_experiments.report.commands import Hardware
 from pgbm_experiments.report.runs import Run
+from pgbm_experiments.studies import published
+from pgbm_jax.storage.tabulated import escaped, markdown
 
 _METHODS = {
     "centre": "No gate: a central ellipse or box",
@@ -28,7 +28,7 @@ def section(runs: list[Run], hardware: Hardware, brief: bool) -> tuple[str, dict
         text += (
             f"\n### {escaped(run.results['data_source'])}\n\n{table(run.results)}\n{commands.listing([run], hardware)}"
         )
-    return f"{text}\n### Published masks and boxes\n\n{_published.OBJECTS}", {}
+    return f"{text}\n### Published masks and boxes\n\n{published.OBJECTS}", {}
 
 
 def table(scores: dict) -> str:

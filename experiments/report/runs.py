@@ -9,7 +9,8 @@ from collections.abc import Callable, Collection, Mapping
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from pgbm_experiments import _cli, density, digits, localize, predict, recognize, table, table_study
+from pgbm_experiments import density, digits, localize, predict, recognize, table, table_study
+from pgbm_experiments.common import cli
 from pgbm_jax import migration
 from pgbm_jax.support import configs
 
@@ -130,7 +131,7 @@ def _deciding(program: _Program, recorded: Mapping[str, Any]) -> dict[str, Any]:
         raise ValueError(f"this release has no setting {', '.join(sorted(unknown))}")
     config = configs.updated(defaults, recorded)
     configs.check(config)
-    ignored = {*program.unused(config), *configs.flatten(_cli.Launch())}
+    ignored = {*program.unused(config), *configs.flatten(cli.Launch())}
     return {name: value for name, value in _as_json(config).items() if name not in ignored}
 
 

@@ -2,10 +2,10 @@
 
 from matplotlib.figure import Figure
 
-from pgbm_experiments._tables import escaped, markdown
 from pgbm_experiments.report import commands
 from pgbm_experiments.report.commands import Hardware
 from pgbm_experiments.report.runs import Run
+from pgbm_jax.storage.tabulated import escaped, markdown
 
 _TITLES = {"cells": "Wrong cells", "errors": "Real errors", "gaps": "Missing values", "columns": "Selecting columns"}
 _MEASURES = {

@@ -14,7 +14,7 @@ from pgbm_jax.estimators import _tables
 from pgbm_jax.estimators._base import hidden_sizes
 from pgbm_jax.estimators._replay import ROWS_REPLAYED, Replay
 from pgbm_jax.tables import Selector, SelectorSettings, fit_selector
-from pgbm_jax.tables.encoding import dense
+from pgbm_jax.tables.selecting.encoding import dense
 
 
 def begin(estimator: Any, rows: Part, weights: np.ndarray, classes: int) -> tuple[Selector, list[Part]]:

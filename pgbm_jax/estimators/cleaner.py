@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from pgbm_jax.estimators._tables import checked_table
 from pgbm_jax.migration import Stamped
 from pgbm_jax.tables import Cleaner, CleanerSettings, Verdict, fit_cleaner
-from pgbm_jax.tables.cleaner import Policy
+from pgbm_jax.tables.cleaning.cleaner import Policy
 
 
 class PGBMCleaner(Stamped, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):

@@ -14,6 +14,7 @@ from pgbm_jax.migration.format1 import unrecorded_report
 
 __all__ = [
     "FORMAT",
+    "MOVED_TABLE_MODULES",
     "Stamped",
     "check_format",
     "unrecorded_report",
@@ -25,6 +26,14 @@ __all__ = [
 FORMAT = 3
 _STEPS = {1: format1, 2: format2}
 _STAMP = "_format"
+MOVED_TABLE_MODULES = {
+    "cleaner": "cleaning.cleaner",
+    "columns": "schema.columns",
+    "encoding": "selecting.encoding",
+    "selector": "selecting.selector",
+    "selector_training": "selecting.selector_training",
+}
+"""The modules of `pgbm_jax.tables` that pickles of formats 1 and 2 name, and where each is now."""
 
 
 def check_format(stored: object, number: int) -> None:

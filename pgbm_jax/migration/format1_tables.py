@@ -18,7 +18,7 @@ def upgrade_model(params: Any, metadata: _Json) -> tuple[Any, _Json]:
 def upgrade_estimator(state: _Json) -> _Json:
     """The attributes of a pickled `PGBMCleaner`, or of a `PGBMClassifier` that was fitted to a table."""
     from pgbm_jax.data import Part
-    from pgbm_jax.tables.encoding import dense
+    from pgbm_jax.tables.selecting.encoding import dense
 
     model: Any = state.get("model_")
     if "_kept" in state:  # Raw rows, of which `partial_fit` needs only the open columns.

@@ -8,7 +8,8 @@ import pytest
 from absl import flags
 from numpy.testing import assert_array_equal
 
-from pgbm_experiments import _cli, digits
+from pgbm_experiments import digits
+from pgbm_experiments.common import cli
 from pgbm_jax.classifiers import (
     CATALOGUE,
     Classifier,
@@ -55,9 +56,9 @@ def catalogue_line(monkeypatch):
 
 def test_it_gets_flags_a_workdir_and_a_stored_model(bars_file, tmp_path):
     values = flags.FlagValues()
-    _cli.define_flags(digits.Config(), values)
+    cli.define_flags(digits.Config(), values)
     values(["pgbm-digits", f"--dataset={bars_file}", "--model=principal", "--directions=3", "--sharpness=2"])
-    assert digits.run(digits.configure(**_cli.given_flags(digits.Config(), values)), tmp_path)["test_error"] < 5
+    assert digits.run(digits.configure(**cli.given_flags(digits.Config(), values)), tmp_path)["test_error"] < 5
     classifier = load_classifier(tmp_path)
     assert classifier.parts == (Principal(3), NearestMean(2.0))
     assert_array_equal(classifier.predict(BARS["x_test"]), commands.predictions(tmp_path))

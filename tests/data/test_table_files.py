@@ -11,10 +11,10 @@ import pytest
 from pyarrow import parquet
 
 from pgbm_jax import limits
-from pgbm_jax.data import csv_files
-from pgbm_jax.data.csv_files import Context
-from pgbm_jax.data.table_files import Dialect
-from pgbm_jax.data.table_reading import read_table
+from pgbm_jax.tables.files import csv_files
+from pgbm_jax.tables.files.csv_files import Context
+from pgbm_jax.tables.files.table_files import Dialect
+from pgbm_jax.tables.files.table_reading import read_table
 
 PLAIN = 'name,price,code\n"Köln, Süd",1234.5,007\nBonn,,=1+2\n"two\nlines",0.25,x\n'
 GERMAN = 'name;price;code\nKöln, Süd;1.234,5;007\nBonn;;=1+2\n"two\nlines";0,25;x\n'

@@ -12,10 +12,10 @@ import xlsxwriter
 from PIL import Image
 
 from pgbm_jax import limits
-from pgbm_jax.data import excel_xml
-from pgbm_jax.data.excel_writing import write_changed
-from pgbm_jax.data.table_files import Dialect
-from pgbm_jax.data.table_reading import read_table
+from pgbm_jax.tables.files import excel_xml
+from pgbm_jax.tables.files.excel_writing import write_changed
+from pgbm_jax.tables.files.table_files import Dialect
+from pgbm_jax.tables.files.table_reading import read_table
 
 SHEET, MAIN = "xl/worksheets/sheet1.xml", "xl/workbook.xml"
 HEADER = ["city", "country", "weight"]

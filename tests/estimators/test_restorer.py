@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from pgbm_experiments._restoring_peers import reweighted_pca, robust_pca
+from pgbm_experiments.studies.restoring_peers import reweighted_pca, robust_pca
 from pgbm_jax.estimators import PGBMRestorer
 from tests import samples
 

@@ -6,7 +6,8 @@ import re
 import pytest
 from absl import flags
 
-from pgbm_experiments import _cli, _flagfiles, _resuming, digits
+from pgbm_experiments import digits
+from pgbm_experiments.common import cli, flagfiles, resuming
 from pgbm_jax.support import configs
 from pgbm_jax.support.configs import group, setting
 from tests import release
@@ -25,7 +26,7 @@ class Config:
     classes: tuple[str, ...] = setting((), "")
     preset: str = setting("auto", "")
     settings: Model = group(Model())
-    launch: _cli.Launch = group(_cli.Launch())
+    launch: cli.Launch = group(cli.Launch())
 
 
 @pytest.mark.parametrize(
@@ -39,23 +40,23 @@ class Config:
 def test_a_flagfile_may_be_saved_in_any_usual_way(tmp_path, text):
     (path := tmp_path / "a.flags").write_bytes(text.encode())
     for naming in ([f"--flagfile={path}"], ["--flagfile", str(path)]):
-        assert _flagfiles.expanded(["--a", *naming, "--b"]) == ["--a", "--epochs=2", "--dataset=é b=c", "--b"]
+        assert flagfiles.expanded(["--a", *naming, "--b"]) == ["--a", "--epochs=2", "--dataset=é b=c", "--b"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
 def test_a_flagfile_that_is_not_utf_8_is_named(tmp_path, encoding):
     (tmp_path / "a.flags").write_text("--dataset=é\n", encoding)
     with pytest.raises(ValueError, match=r"a\.flags.*Save it as UTF-8"):
-        _flagfiles.expanded([f"--flagfile={tmp_path / 'a.flags'}"])
+        flagfiles.expanded([f"--flagfile={tmp_path / 'a.flags'}"])
 
 
 def test_a_flagfile_that_is_missing_or_includes_itself_is_named(tmp_path):
     (tmp_path / "a.flags").write_text("--flagfile=b.flags\n")
     with pytest.raises(ValueError, match=r"b\.flags.*Check the path"):
-        _flagfiles.expanded([f"--flagfile={tmp_path / 'a.flags'}"])
+        flagfiles.expanded([f"--flagfile={tmp_path / 'a.flags'}"])
     (tmp_path / "b.flags").write_text("--flagfile=a.flags\n")
     with pytest.raises(ValueError, match=r"a\.flags includes itself"):
-        _flagfiles.expanded([f"--flagfile={tmp_path / 'a.flags'}"])
+        flagfiles.expanded([f"--flagfile={tmp_path / 'a.flags'}"])
 
 
 def test_a_flagfile_inherits_from_beside_it_before_the_current_folder(tmp_path, monkeypatch):
@@ -63,17 +64,17 @@ def test_a_flagfile_inherits_from_beside_it_before_the_current_folder(tmp_path, 
     (tmp_path / "set/base.flags").write_text("--epochs=2\n--model=cnn\n")
     (tmp_path / "set/own.flags").write_text("--flagfile=base.flags\n--epochs=3\n")
     (tmp_path / "base.flags").write_text("--model=other\n")
-    monkeypatch.setattr(_cli, "_PRESETS", tmp_path)
+    monkeypatch.setattr(cli, "_PRESETS", tmp_path)
     monkeypatch.chdir(tmp_path)
-    assert _cli.read_presets(Config(), "set", "own") == {"model": "cnn", "epochs": 3}
-    assert _flagfiles.expanded(["--flagfile=set/own.flags"]) == ["--epochs=2", "--model=cnn", "--epochs=3"]
+    assert cli.read_presets(Config(), "set", "own") == {"model": "cnn", "epochs": 3}
+    assert flagfiles.expanded(["--flagfile=set/own.flags"]) == ["--epochs=2", "--model=cnn", "--epochs=3"]
     (tmp_path / "set/base.flags").unlink()
-    assert _flagfiles.expanded(["--flagfile=set/own.flags"]) == ["--model=other", "--epochs=3"]
+    assert flagfiles.expanded(["--flagfile=set/own.flags"]) == ["--model=other", "--epochs=3"]
 
 
 def test_help_shows_the_key_flags_and_the_full_help_all_of_them():
     values = flags.FlagValues()
-    _cli.define_flags(digits.Config(), values)
+    cli.define_flags(digits.Config(), values)
     short, full = (
         set(re.findall(r"^  --(?:\[no\])?(\w+):", text, re.M)) for text in (values.main_module_help(), str(values))
     )
@@ -89,12 +90,12 @@ def test_the_help_of_every_command_is_short(command):
 def test_a_setting_that_can_have_no_flag_is_named():
     part = dataclasses.make_dataclass("Part", [("limit", int, setting(None, "A limit."))])
     with pytest.raises(TypeError, match="default of limit must be a bool, a number"):
-        _cli.define_flags(part(), flags.FlagValues())
+        cli.define_flags(part(), flags.FlagValues())
 
 
 def test_a_warning_is_marked_and_shown_once(capsys):
     logger = logging.Logger("command")
-    logger.addHandler(_cli._PlainHandler())
+    logger.addHandler(cli._PlainHandler())
     for _ in range(2):
         logger.warning("Passed over %d files.", 3)
         logger.info("Training.")
@@ -102,9 +103,9 @@ def test_a_warning_is_marked_and_shown_once(capsys):
 
 
 def test_launch_flags_that_have_no_effect_are_said(caplog):
-    _cli.Launch().start()
+    cli.Launch().start()
     assert not caplog.messages
-    _cli.Launch(process_count=2).start()
+    cli.Launch(process_count=2).start()
     assert "--coordinator joins other hosts only together with" in caplog.text
 
 
@@ -117,7 +118,7 @@ def test_launch_flags_that_have_no_effect_are_said(caplog):
 )
 def test_launch_flags_that_cannot_work_are_refused(flags, message):
     with pytest.raises(ValueError, match=message):
-        _cli.Launch(**flags).start()
+        cli.Launch(**flags).start()
 
 
 @pytest.fixture(params=["recorded", "first release"])
@@ -127,9 +128,9 @@ def train(request, tmp_path):
     def train(preset_epochs, **given):
         def configure(**given):
             epochs = preset_epochs + 100 * (given.get("preset") == "long")
-            return _cli.configured(Config(), {"epochs": epochs, **given})
+            return cli.configured(Config(), {"epochs": epochs, **given})
 
-        with _resuming.with_stored("train", Config(), configure, given, str(tmp_path)) as config:
+        with resuming.with_stored("train", Config(), configure, given, str(tmp_path)) as config:
             identity = {"command": "train", "classes": ["found"], **configs.flatten(config.settings)}
             with config.launch.workdir(tmp_path, identity) as workdir:
                 workdir.finish({"settings": configs.flatten(config)})
@@ -160,4 +161,4 @@ def test_a_changed_flag_is_still_another_run(train, change):
 def test_the_flags_that_began_a_run_count_again_but_not_those_of_its_launch(train):
     train(5, dataset="mine.npz", checkpoint_seconds=1.0)
     config = train(5)
-    assert (config.dataset, config.classes, config.launch) == ("mine.npz", (), _cli.Launch())
+    assert (config.dataset, config.classes, config.launch) == ("mine.npz", (), cli.Launch())

@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from scipy.special import logsumexp
 
-from pgbm_experiments import _published, density, digits, predict, report
+from pgbm_experiments import density, digits, predict, report
+from pgbm_experiments.studies import published
 from pgbm_jax import inference, learning, models
 from pgbm_jax.data import load_binary
 from pgbm_jax.density import Training, load_density, pretrain_dbm
@@ -165,9 +166,9 @@ def test_the_report_has_both_bounds_and_the_command(finished, tmp_path):
 
 @pytest.mark.parametrize(("dataset", "units"), [("mnist", 500), ("data/dna.npz", 23), ("Mushrooms.npz", 23)])
 def test_the_published_figures_lead_with_the_best_and_give_the_rbms_size(dataset, units):
-    published = _published.likelihoods(dataset)
-    values = list(map(float, published.values()))
-    assert values[0] == max(values) and any(name.startswith(f"RBM of {units} units") for name in published)
+    figures = published.likelihoods(dataset)
+    values = list(map(float, figures.values()))
+    assert values[0] == max(values) and any(name.startswith(f"RBM of {units} units") for name in figures)
 
 
 def test_a_density_does_not_predict(finished, rows_file, tmp_path):

@@ -8,7 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from pgbm_experiments import _resuming, digits, predict
+from pgbm_experiments import digits, predict
+from pgbm_experiments.common import resuming
 from pgbm_jax.classifiers import MODELS, load_classifier
 from pgbm_jax.classifiers.recipe import untrained
 from pgbm_jax.data import VARIATIONS
@@ -140,7 +141,7 @@ def test_a_setting_that_is_newer_than_a_run_takes_no_value_from_the_preset(tmp_p
     older = {name: value for name, value in configs.flatten(today).items() if name != "lasso"}
     with Workdir(tmp_path, {"command": "pgbm-digits", **older}):
         pass
-    with _resuming.with_stored("pgbm-digits", digits.Config(), digits.configure, given, str(tmp_path)) as config:
+    with resuming.with_stored("pgbm-digits", digits.Config(), digits.configure, given, str(tmp_path)) as config:
         assert today.training.lasso and config.classifier == configs.updated(today, {"lasso": 0.0})
 
 

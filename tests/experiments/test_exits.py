@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from pgbm_experiments import _exits
+from pgbm_experiments.common import exits
 
 
 @pytest.mark.parametrize(
@@ -10,8 +10,8 @@ from pgbm_experiments import _exits
     [(MemoryError(), "Out of memory."), (OSError(), "OSError"), (ValueError("No rows."), "No rows.")],
 )
 def test_an_error_always_has_a_message(error, message, capsys, monkeypatch):
-    monkeypatch.setattr(_exits.signals, "STOPS", ())
+    monkeypatch.setattr(exits.signals, "STOPS", ())
     monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
-    with pytest.raises(SystemExit, match="1"), _exits.cleanly("Stopped."):
+    with pytest.raises(SystemExit, match="1"), exits.cleanly("Stopped."):
         raise error
     assert capsys.readouterr().err.startswith(f"Error: {message}")

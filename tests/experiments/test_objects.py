@@ -14,7 +14,8 @@ from PIL import Image, ImageDraw
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from pgbm_experiments import _resuming, localize, predict, report
+from pgbm_experiments import localize, predict, report
+from pgbm_experiments.common import resuming
 from pgbm_jax.localisation import LocaliserSettings, fit_localiser, load_localiser
 from pgbm_jax.localisation.objects import found_in
 from pgbm_jax.vision import backbones
@@ -140,7 +141,7 @@ def test_one_folder_gets_the_gate_for_objects_unless_it_is_asked_for_or_has_begu
     earlier = json.loads((Path(BACKBONE).parents[1] / "localisers/dinov2/run.json").read_text())
     (tmp_path / "run.json").write_text(json.dumps(earlier))
     given = {"images": str(found / "images"), "features": "dinov2"}
-    with _resuming.with_stored("pgbm-localize", localize.Config(), localize.configure, given, str(tmp_path)) as config:
+    with resuming.with_stored("pgbm-localize", localize.Config(), localize.configure, given, str(tmp_path)) as config:
         assert config.localiser.stored().items() >= {"gate": "convolutional", "resolution": 224}.items()
         assert config.localiser.backbone == earlier["identity"]["backbone"]
 

@@ -11,7 +11,8 @@ from absl import flags
 from matplotlib.figure import Figure
 from PIL import Image
 
-from pgbm_experiments import _cli, digits, localize, recognize, report
+from pgbm_experiments import digits, localize, recognize, report
+from pgbm_experiments.common import cli
 from pgbm_jax.classifiers import used_settings
 from pgbm_jax.migration import FORMAT
 from pgbm_jax.support import configs
@@ -34,9 +35,9 @@ def finished(workdir, config=None, *, error=5.0, digest="d0", device="A CPU", **
 def parsed(program, *arguments):
     """The config that a command line gives."""
     module, values = MODULES[program], flags.FlagValues()
-    _cli.define_flags(module.Config(), values)
+    cli.define_flags(module.Config(), values)
     assert values([program, *arguments]) == [program]
-    return module.configure(**_cli.given_flags(module.Config(), values))
+    return module.configure(**cli.given_flags(module.Config(), values))
 
 
 def deciding(config):

@@ -2,7 +2,8 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from pgbm_experiments import _clutter_cases, restoring_study
+from pgbm_experiments import restoring_study
+from pgbm_experiments.studies import clutter_cases
 
 
 def test_a_video_is_learned_with_what_moves_in_it_and_scored_on_that(tmp_path, rng, monkeypatch):
@@ -21,7 +22,7 @@ def test_a_video_is_learned_with_what_moves_in_it_and_scored_on_that(tmp_path, r
 
 def test_covers_hide_their_share_of_a_face():
     clean = np.full((20, 48, 42), 0.4321, np.float32)
-    for name, case in _clutter_cases.covers(clean, np.zeros(20)).items():
+    for name, case in clutter_cases.covers(clean, np.zeros(20)).items():
         assert_allclose((case.x != clean).mean(), 0 if name == "clean" else int(name[:2]) / 100, atol=0.02)
 
 
@@ -30,6 +31,6 @@ def test_corruptions_are_read_with_their_labels_and_without_the_clean_kind(tmp_p
         (tmp_path / kind).mkdir()
         np.save(tmp_path / kind / "test_images.npy", np.full((6, 4, 4, 1), 255, np.uint8))
         np.save(tmp_path / kind / "test_labels.npy", np.arange(6))
-    [(name, case)] = _clutter_cases.corruptions(tmp_path, 3).items()
+    [(name, case)] = clutter_cases.corruptions(tmp_path, 3).items()
     assert name == "fog" and case.labels.tolist() == [0, 2, 4]
     assert_array_equal(case.x, np.ones((3, 4, 4)))

@@ -12,10 +12,11 @@ import pytest
 import xlsxwriter
 from pyarrow import parquet
 
-from pgbm_experiments import _table_model, predict, table
-from pgbm_experiments._tables import inert
-from pgbm_jax.data.table_files import Dialect
-from pgbm_jax.tables.cleaner import Policy
+from pgbm_experiments import predict, table
+from pgbm_jax.storage.tabulated import inert
+from pgbm_jax.tables import table_model
+from pgbm_jax.tables.cleaning.cleaner import Policy
+from pgbm_jax.tables.files.table_files import Dialect
 from pgbm_jax.workdir import load_model
 
 ODD = ["", "NA", "?", "(250.00)", "$480.00", "<0.5", "-999", "1e9", " 7 ", "=1+1", 'a "b"\nc', "Lodnon", "Madrid"]
@@ -63,7 +64,7 @@ def test_the_differences_are_exactly_those_in_changes_csv(workdir, seed, tmp_pat
     )
     frame.to_csv(tmp_path / "in.csv", sep=separator, index=False)
     before = cells(tmp_path / "in.csv", separator)
-    model = _table_model.TableModel.restored(*load_model(workdir))
+    model = table_model.TableModel.restored(*load_model(workdir))
     for repair, fill in itertools.product(("none", "sure", "all"), (False, True)):
         counts = model.write(model.read(tmp_path / "in.csv", Dialect()), Policy(repair=repair, fill=fill), tmp_path)
         after, changes = cells(tmp_path / "cleaned.csv", separator), cells(tmp_path / "changes.csv")[1:]

@@ -4,7 +4,8 @@ import shutil
 import numpy as np
 import pytest
 
-from pgbm_experiments import _resuming, density, digits, localize, recognize, table
+from pgbm_experiments import density, digits, localize, recognize, table
+from pgbm_experiments.common import resuming
 from pgbm_jax.storage import paths
 from pgbm_jax.workdir import Workdir, earlier_run, load_model
 
@@ -44,7 +45,7 @@ def test_a_run_of_another_user_asks_for_its_paths_and_then_resumes(bars_file, tm
     shutil.copy(bars_file, dataset)
 
     def resumed(**given):
-        with _resuming.with_stored("pgbm-digits", digits.Config(), digits.configure, given, str(workdir)) as config:
+        with resuming.with_stored("pgbm-digits", digits.Config(), digits.configure, given, str(workdir)) as config:
             return config.dataset
 
     with Workdir(workdir, identity, flags={"dataset": dataset}):

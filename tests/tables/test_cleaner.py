@@ -7,10 +7,10 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.impute import KNNImputer
 from sklearn.metrics import average_precision_score
 
-from pgbm_experiments.table_study.cleaning import spoilt
+from pgbm_experiments.studies.table_cleaning import spoilt
 from pgbm_jax import inference
 from pgbm_jax.estimators import PGBMCleaner
-from pgbm_jax.tables.mixture import Mixture, Noise
+from pgbm_jax.tables.cleaning.mixture import Mixture, Noise
 from tests.tables.people import people
 
 CLEAN = people().set_axis(np.arange(400)[::-1] * 3)

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from pgbm_jax.tables.column_types import infer_schema, within_limit
+from pgbm_jax.tables.schema.column_types import infer_schema, within_limit
 
 RNG = np.random.default_rng(0)
 

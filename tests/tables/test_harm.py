@@ -10,8 +10,8 @@ from pandas.testing import assert_frame_equal
 
 from pgbm_jax.estimators import PGBMCleaner
 from pgbm_jax.tables import CleanerSettings, fit_cleaner
-from pgbm_jax.tables.repairs import Beliefs, Residuals
-from pgbm_jax.tables.scores import Scores
+from pgbm_jax.tables.cleaning.repairs import Beliefs, Residuals
+from pgbm_jax.tables.cleaning.scores import Scores
 
 pytestmark = pytest.mark.filterwarnings("ignore:Not modelled")
 

@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
 
-from pgbm_jax.tables import records
-from pgbm_jax.tables.columns import Column, Schema
-from pgbm_jax.tables.encoding import Encoding
+from pgbm_jax.tables.cleaning import records
+from pgbm_jax.tables.schema.columns import Column, Schema
+from pgbm_jax.tables.selecting.encoding import Encoding
 from tests.tables.test_errors import fitted
 from tests.tables.test_keys import words
 

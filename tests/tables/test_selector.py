@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.feature_selection import SelectFromModel
 from sklearn.metrics import roc_auc_score
 
-from pgbm_experiments.table_study.tables import syn4
+from pgbm_experiments.studies.table_sets import syn4
 from pgbm_jax.classifiers import load_classifier
 from pgbm_jax.estimators import PGBMClassifier
 from pgbm_jax.tables import Selector

@@ -10,7 +10,8 @@ import pytest
 from absl import flags
 from numpy.testing import assert_array_equal
 
-from pgbm_experiments import _cli, localize, recognize
+from pgbm_experiments import localize, recognize
+from pgbm_experiments.common import cli
 from pgbm_jax.data import caltech
 from pgbm_jax.localisation import LocaliserSettings, load_localiser
 from pgbm_jax.recognition import EncoderSettings, fit_encoder, fit_recogniser, load_recogniser
@@ -53,9 +54,9 @@ def edges(tmp_path, monkeypatch):
 
 def from_command_line(command, **given):
     values = flags.FlagValues()
-    _cli.define_flags(command.Config(), values)
+    cli.define_flags(command.Config(), values)
     values(["command", *samples.flags(given)])
-    return command.configure(**_cli.given_flags(command.Config(), values))
+    return command.configure(**cli.given_flags(command.Config(), values))
 
 
 def test_a_backbone_from_outside_serves_both_commands_with_its_own_flags(edges, photographs, tmp_path, caplog):

@@ -1,0 +1,1 @@
+"""The cases, peers and scores of the studies."""

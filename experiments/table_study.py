@@ -1,0 +1,82 @@
+"""Scores the cleaner and the selecting classifier beside their peers, on public tables.
+
+pgbm-table-study --task=cells|errors|gaps|columns --workdir=DIR [--tables=cancer,...] [--ddc_python=PATH]
+
+wine-quality and madelon are read from tables/ in the data folder, as wine.csv and madelon.npz.
+The tables with real errors are read from tables/real_errors/, as NAME_dirty.csv and NAME_clean.csv.
+"""
+
+import dataclasses
+import os
+import warnings
+from typing import Any
+
+import numpy as np
+
+from pgbm_experiments.common import cli
+from pgbm_experiments.studies import table_cleaning, table_repairing, table_selecting, table_sets
+from pgbm_jax.support import configs
+from pgbm_jax.support.configs import setting
+from pgbm_jax.support.progress import log
+from pgbm_jax.workdir import Workdir
+
+_TASKS: dict[str, tuple[Any, Any, tuple[str, ...]]] = {
+    "cells": (table_sets.load, table_cleaning.wrong_cells, ("cancer", "wine-quality")),
+    "errors": (table_sets.twins, table_repairing.real_errors, ("hospital", "flights", "beers")),
+    "gaps": (table_sets.load, table_cleaning.gaps, ("cancer", "wine-quality")),
+    "columns": (table_sets.load, table_selecting.columns, ("madelon", "cancer-in-noise", "wine-in-noise", "syn4")),
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    """What to score."""
+
+    task: str = setting(
+        "cells", "Finding wrong cells, repairing real errors, filling gaps, or selecting columns.", choices=_TASKS
+    )
+    tables: tuple[str, ...] = setting((), "By default all of the task's.")
+    seed: int = setting(0, "Decides the spoiling, the splits and the models.", below=2**31)
+    repeats: int = setting(3, "Scores are means over this many seeds, from --seed on.", least=1)
+    data_dir: str = setting("", "Where the tables are. By default $PGBM_DATA_DIR.")
+    ddc_python: str = setting("", "A Python that has robpy, to score DDC too. It needs an older scikit-learn.")
+
+
+def configure(**given: Any) -> Config:
+    """The config of a command line, from its flags as keywords."""
+    return cli.configured(Config(), given)
+
+
+def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
+    """Writes results.json, whose "scores" are by case, method and measure."""
+    load, score, usual = _TASKS[config.task]
+    if unknown := [name for name in config.tables if name not in usual]:
+        raise ValueError(f"The task {config.task} has the tables {', '.join(usual)}, and not {', '.join(unknown)}.")
+    names = config.tables or usual
+    seeds = range(config.seed, config.seed + config.repeats)
+    loaded = {name: [load(name, seed, config.data_dir) for seed in seeds] for name in names}
+    with Workdir(workdir, {"command": "pgbm-table-study", **configs.flatten(config)}) as folder:
+        scores: dict[str, Any] = {}
+        for name, draws in loaded.items():
+            with warnings.catch_warnings(action="ignore"):
+                repeats = [score(table, seed, config.ddc_python) for table, seed in zip(draws, seeds, strict=True)]
+            for case, methods in _mean(repeats).items():
+                scores[f"{name}{case}"] = methods
+                log.info("%s%s: %s", name, case, methods)
+        about = {"command": "pgbm-table-study", "data_source": ", ".join(names), "seed": config.seed}
+        return folder.finish({**about, "settings": configs.flatten(config), "scores": scores})
+
+
+def _mean(repeats: list[Any]) -> Any:
+    if isinstance(repeats[0], dict):
+        return {name: _mean([one[name] for one in repeats]) for name in repeats[0]}
+    return round(float(np.mean(repeats)), 4)
+
+
+def main() -> None:
+    """The pgbm-table-study command."""
+    cli.main(__doc__, Config(), lambda given, workdir: run(configure(**given), workdir), workdir=True)
+
+
+if __name__ == "__main__":
+    main()

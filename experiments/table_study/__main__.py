@@ -1,3 +1,0 @@
-from pgbm_experiments.table_study import main
-
-main()

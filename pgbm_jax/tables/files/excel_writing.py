@@ -1,0 +1,104 @@
+"""Copies a workbook with new values in some cells. All other XML, and every other member, keeps its bytes."""
+
+import collections
+import copy
+import re
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from xml.sax.saxutils import escape
+
+from openpyxl.utils import get_column_letter
+
+from pgbm_jax.tables.files import excel_formats
+from pgbm_jax.tables.files.excel_xml import PREFIX, Cell, Workbook
+from pgbm_jax.tables.files.table_files import Sheet
+
+_CELL = re.compile(b"<" + PREFIX + rb"c\b[^>]*?(?:/>|>.*?</\1c\s*>)", re.DOTALL)
+_FORMULA = re.compile(rb"[<:]f[\s>]")
+_CALCULATION = re.compile(b"<" + PREFIX + rb"calcPr\b([^>]*)>")
+_BEFORE_CALCULATION = re.compile(b"</" + PREFIX + rb"(?:sheets|functionGroups|externalReferences|definedNames)\s*>")
+# XML cannot hold these characters, or would change them. A workbook writes them as _x000D_.
+_UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+
+
+def write_changed(sheet: Sheet, changes: Mapping[tuple[int, int], str], decimal: str, path: Path) -> None:
+    """Saves the workbook with new texts at some rows and columns of its table, from 0."""
+    book, members = sheet.book, {}
+    if changes:
+        texts = {(sheet.row + row, sheet.columns[at]): text for (row, at), text in changes.items()}
+        members[book.sheet] = _changed_sheet(book, sheet.row, texts, decimal)
+        if any(_FORMULA.search(book.archive.read(name)) for name in book.worksheets.values()):
+            members[book.main] = _recalculating(book.archive.read(book.main))
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.comment = book.archive.comment
+        for member in book.archive.infolist():
+            archive.writestr(copy.copy(member), members.get(member.filename) or book.archive.read(member))
+
+
+def _changed_sheet(book: Workbook, first_row: int, texts: Mapping[tuple[int, int], str], decimal: str) -> bytes:
+    rows: dict[int, list[Cell]] = {row: [] for row, _ in texts}
+    kinds = {column: collections.Counter[tuple[str, int]]() for _, column in texts}
+    wanted = {(column, text) for (_, column), text in texts.items()}
+    twins: dict[tuple[int, str], Cell] = {}
+    for cell in book.cells([]):
+        if cell.row in rows:
+            rows[cell.row].append(cell)
+        if cell.column in kinds and cell.row >= first_row and cell.value:
+            kinds[cell.column][cell.kind, cell.style] += 1
+            if (key := (cell.column, book.text(cell, decimal))) in wanted:
+                twins.setdefault(key, cell)
+
+    xml, edits = book.archive.read(book.sheet), []
+    for (row, column), text in sorted(texts.items()):
+        # A value is stored as its column stores that same value, or else as the column stores most.
+        (kind, usual), _ = (kinds[column].most_common(1) or [(("n", 0), 0)])[0]
+        if twin := twins.get((column, text)):
+            kind, value, style = twin.kind, twin.value, twin.style
+        else:
+            (kind, value), style = _stored(book, text, kind, usual, decimal), usual
+        near = next((cell for cell in rows[row] if cell.column >= column), rows[row][-1])
+        found = _CELL.match(xml, near.start)
+        assert found
+        own = near.style if near.column == column else usual
+        # The cell keeps its style, unless that would show a date or a code as something else.
+        if kind != "n" or len({book.text(Cell(0, 0, 0, kind, one, False, value)) for one in (own, style)}) == 1:
+            style = own
+        start = found.end() if near.column < column else found.start()
+        end = found.end() if near.column == column else start
+        place = f'r="{get_column_letter(column)}{row}"' + f' s="{style}"' * bool(style)
+        edits.append((start, end, _element(found[1].decode(), place, kind, value, text)))
+    parts, done = [], 0
+    for start, end, element in sorted(edits, key=lambda edit: edit[0]):
+        parts += [xml[done:start], element]
+        done = end
+    return b"".join([*parts, xml[done:]])
+
+
+def _stored(book: Workbook, text: str, kind: str, style: int, decimal: str) -> tuple[str, str]:
+    """The kind and the value of a new text among cells of this kind and style."""
+    if text.lower() in ("true", "false") and kind == "b":
+        return kind, str(int(text.lower() == "true"))
+    number = excel_formats.stored(text.replace(decimal, "."), book.form(style), book.epoch) if kind in "nd" else None
+    return ("s", "") if number is None else ("n", repr(number).removesuffix(".0"))
+
+
+def _element(prefix: str, place: str, kind: str, value: str, text: str) -> bytes:
+    """Text is written inline, so the shared strings stay as they are, and it is never a formula."""
+    if kind in ("n", "b", "d", "e"):
+        inner = f"<{prefix}v>{escape(value)}</{prefix}v>"
+    else:
+        text = escape(_UNWRITABLE.sub(lambda found: f"_x{ord(found[0]):04X}_", text))
+        kind, inner = "inlineStr", f'<{prefix}is><{prefix}t xml:space="preserve">{text}</{prefix}t></{prefix}is>'
+    return f'<{prefix}c {place} t="{kind}">{inner}</{prefix}c>'.encode("ascii", "xmlcharrefreplace")
+
+
+def _recalculating(xml: bytes) -> bytes:
+    """The workbook's XML, asking to be calculated on opening, since formulas keep their values from before."""
+    if not (found := _CALCULATION.search(xml)):
+        last = list(_BEFORE_CALCULATION.finditer(xml))[-1]
+        return b'%s<%scalcPr fullCalcOnLoad="1"/>%s' % (xml[: last.end()], last[1], xml[last.end() :])
+    if re.search(rb"fullCalcOnLoad=.(1|true)", found[2]):
+        return xml
+    others = re.sub(rb"""\sfullCalcOnLoad=["']\w*["']""", b"", found[2])
+    return b'%s fullCalcOnLoad="1"%s%s' % (xml[: found.start(2)], others, xml[found.end(2) :])

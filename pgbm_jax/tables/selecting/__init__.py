@@ -1,0 +1,1 @@
+"""Selecting the columns and the cells that tell a label."""
