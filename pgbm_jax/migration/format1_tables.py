@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 _Json = dict[str, Any]
 _MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "?", "\\n")
@@ -17,16 +18,17 @@ def upgrade_model(params: Any, metadata: _Json) -> tuple[Any, _Json]:
 
 def upgrade_estimator(state: _Json) -> _Json:
     """The attributes of a pickled `PGBMCleaner`, or of a `PGBMClassifier` that was fitted to a table."""
-    from pgbm_jax.data import Part
-    from pgbm_jax.tables.selecting.encoding import dense
-
     model: Any = state.get("model_")
     if "_kept" in state:  # Raw rows, of which `partial_fit` needs only the open columns.
-        return {**state, "_kept": [Part(dense(model.inputs(rows.x)), rows.y) for rows in state["_kept"]]}
+        return {**state, "_kept": [rows._replace(x=_dense(model.inputs(rows.x))) for rows in state["_kept"]]}
     if model:
         params = _upgraded(model.params, len(model.schema.columns))
         state = {**state, "model_": dataclasses.replace(model, params=params)}
     return {"repair": "sure", "fill": True, "kinds": None, **state}
+
+
+def _dense(rows: Any) -> np.ndarray:
+    return rows.toarray() if sparse.issparse(rows) else rows
 
 
 def _upgraded(cleaner: _Json, width: int) -> _Json:
