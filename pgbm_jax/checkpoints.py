@@ -17,16 +17,7 @@ from pgbm_jax.energy.validation import check_params, float_params
 from pgbm_jax.migration import FORMAT, check_format
 from pgbm_jax.storage import disk, orbax_io, structure
 
-__all__ = [
-    "FORMAT",
-    "Checkpoint",
-    "DamagedCheckpointError",
-    "load",
-    "load_metadata",
-    "load_model",
-    "save",
-    "save_model",
-]
+__all__ = ["FORMAT", "Checkpoint", "DamagedCheckpointError", "load", "load_model", "save", "save_model"]
 
 _MANIFEST = "manifest.json"
 _DIGESTS = "SHA256SUMS"
@@ -104,11 +95,6 @@ def load(path: os.PathLike[str] | str, like: Any = None) -> Checkpoint:
         if name not in wanted or name not in arrays or arrays[name].shape != np.shape(wanted[name]):
             raise ValueError(f"The checkpoint {Path(path).absolute()} is of another model: it differs in {name}.")
     return Checkpoint(jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in wanted]), metadata)
-
-
-def load_metadata(path: os.PathLike[str] | str) -> dict[str, Any]:
-    """Checks a checkpoint, and reads only its JSON data."""
-    return _checked_manifest(_located(path))["metadata"]
 
 
 def save_model(path: os.PathLike[str] | str, model: Term, params: Params) -> None:

@@ -6,7 +6,7 @@ import optax
 from jax import Array
 
 from pgbm_jax.energy.floats import as_floats
-from pgbm_jax.energy.terms import Coupling, Params, Term
+from pgbm_jax.energy.terms import Coupling, Term
 
 
 def weight_decay(model: Term, rate: float) -> optax.GradientTransformation:
@@ -45,7 +45,7 @@ def lasso(model: Term, rate: float) -> optax.GradientTransformation:
     return optax.masked(penalised, model.weight_mask())
 
 
-def zero_mean_filters(model: Term, source: str, target: str, share: float = 1.0) -> optax.GradientTransformation:
+def zero_mean_filters(model: Term, source: str, target: str) -> optax.GradientTransformation:
     """Keeps each filter from block `source` to block `target` summing to zero. Chain it after the optimiser.
 
     Such units cannot respond to brightness alone.
@@ -54,7 +54,6 @@ def zero_mean_filters(model: Term, source: str, target: str, share: float = 1.0)
         model: The energy.
         source: The name of the block that the filters read.
         target: The name of the block that they feed.
-        share: How much of a filter's mean each update takes away. Below 1, filters only tend to zero mean.
 
     Example:
         >>> import optax
@@ -68,9 +67,6 @@ def zero_mean_filters(model: Term, source: str, target: str, share: float = 1.0)
         raise ValueError(f"The model has no weights from {source!r} to {target!r}.")
 
     def project(is_chosen: bool, update: Array, weights: Array) -> Array:
-        return update - share * (weights + update).mean(tuple(range(weights.ndim - 1))) if is_chosen else update
+        return update - (weights + update).mean(tuple(range(weights.ndim - 1))) if is_chosen else update
 
-    def project_all(updates: Params, params: Params) -> Params:
-        return jax.tree.map(project, chosen, updates, params)
-
-    return optax.stateless(project_all)
+    return optax.stateless(lambda updates, params: jax.tree.map(project, chosen, updates, params))

@@ -15,7 +15,6 @@ from pgbm_jax import learning
 from pgbm_jax.energy import Bernoulli, Block, Evidence, Gaussian, Pooled, Term
 from pgbm_jax.energy.terms import Bias, Conv, Params, Precision
 from pgbm_jax.learning.training_stage import TrainingStage
-from pgbm_jax.support.configs import part_from
 
 _MAPS_FOR_MOMENTS = 300  # Each map has many positions, so a sample gives a channel's moments well enough.
 _START_DEVIATION = 0.6  # Of a hidden unit's input at the start: filters differ, and no unit saturates.
@@ -73,7 +72,12 @@ class Layer:
                 Switches that it has as "z" are hints, which the gate learns to repeat.
             stages: Supplies the monitor.
         """
-        stage = self.training or part_from(TrainingStage, self)
+        stage = self.training or TrainingStage(
+            epochs=self.epochs,
+            batch_size=self.batch_size,
+            learning_rate=self.learning_rate,
+            weight_decay=self.weight_decay,
+        )
         return learning.train(
             key,
             self.chosen_objective(is_hinted="z" in data.values),
