@@ -2,13 +2,13 @@
 
 from pgbm_jax.energy.blocks import Block, State, View, gate
 from pgbm_jax.energy.centres import around
+from pgbm_jax.energy.chromatic.local_fields import LocalField, Sweeping
 from pgbm_jax.energy.clutter import robust
 from pgbm_jax.energy.conditionals import conditional, total_energy
 from pgbm_jax.energy.conditioned import Conditioned
 from pgbm_jax.energy.couplings import affinity, neighbours, pairwise
 from pgbm_jax.energy.dirichlet import Dirichlet
 from pgbm_jax.energy.evidence import Evidence
-from pgbm_jax.energy.local_fields import LocalField, Sweeping
 from pgbm_jax.energy.mixtures import factors, mixture
 from pgbm_jax.energy.products import matmul
 from pgbm_jax.energy.quadratics import quadratic

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from pgbm_jax.energy.blocks import Block
-from pgbm_jax.energy.colouring import colouring
+from pgbm_jax.energy.chromatic.colouring import colouring
 from pgbm_jax.energy.terms import Bias, Coupling, Params, Term
 from pgbm_jax.energy.units import Context, Gaussian
 

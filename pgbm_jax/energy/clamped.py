@@ -9,7 +9,7 @@ from jax import Array
 from pgbm_jax.energy import draws, graph, validation
 from pgbm_jax.energy.blocks import PaddedState, State
 from pgbm_jax.energy.checks import check_terms
-from pgbm_jax.energy.colouring import Colouring, colouring
+from pgbm_jax.energy.chromatic.colouring import Colouring, colouring
 from pgbm_jax.energy.evidence import Evidence, Given, aligned, as_evidence, by_name
 from pgbm_jax.energy.floats import as_floats
 from pgbm_jax.energy.terms import Params, Term

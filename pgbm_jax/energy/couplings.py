@@ -11,11 +11,11 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from pgbm_jax.energy import products
-from pgbm_jax.energy._tables import Visit, unfolded, weights_by_slot
 from pgbm_jax.energy.blocks import Block, PaddedState, State
+from pgbm_jax.energy.chromatic.adjacency import Visit, unfolded, weights_by_slot
+from pgbm_jax.energy.chromatic.local_fields import ByColour, ByTile, LocalField, Sweeping, Tile, on_values
 from pgbm_jax.energy.evidence import aligned
 from pgbm_jax.energy.floats import as_floats
-from pgbm_jax.energy.local_fields import ByColour, ByTile, LocalField, Sweeping, Tile, on_values
 from pgbm_jax.energy.terms import Params, Term, checked, sum_trailing
 from pgbm_jax.energy.topology import AllPairs, Edges, Graph, Offsets
 from pgbm_jax.energy.units import Statistics, Switch, Unit

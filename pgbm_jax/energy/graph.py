@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Collection, Sequence
 
-from pgbm_jax.energy.colouring import Colouring
+from pgbm_jax.energy.chromatic.colouring import Colouring
 from pgbm_jax.energy.terms import Term
 from pgbm_jax.energy.topology import Graph
 

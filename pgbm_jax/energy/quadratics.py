@@ -10,11 +10,11 @@ import numpy as np
 from jax import Array
 
 from pgbm_jax.energy import products
-from pgbm_jax.energy._dense_fields import dense_field
-from pgbm_jax.energy._tables import unfolded
 from pgbm_jax.energy.blocks import Block, State
+from pgbm_jax.energy.chromatic.adjacency import unfolded
+from pgbm_jax.energy.chromatic.dense_fields import dense_field
+from pgbm_jax.energy.chromatic.local_fields import ByTile, LocalField, Sweeping
 from pgbm_jax.energy.evidence import on_host
-from pgbm_jax.energy.local_fields import ByTile, LocalField, Sweeping
 from pgbm_jax.energy.terms import Bias, Coupling, Params, Precision, Term, checked, params_at
 from pgbm_jax.energy.topology import AllPairs, Graph
 from pgbm_jax.energy.units import Categorical, Gaussian, Pooled, RectifiedLinear, Statistics, Unit

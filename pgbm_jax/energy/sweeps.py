@@ -13,9 +13,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from pgbm_jax.energy import draws, graph
-from pgbm_jax.energy._layouts import layout
-from pgbm_jax.energy._layouts.base import Carried, Rule, takes_seeds
 from pgbm_jax.energy.blocks import State
+from pgbm_jax.energy.chromatic.colouring import Colouring
+from pgbm_jax.energy.chromatic.gathered import Gathered
+from pgbm_jax.energy.chromatic.layout import Carried, Layout, Rule, takes_seeds
+from pgbm_jax.energy.chromatic.masked import Masked
+from pgbm_jax.energy.chromatic.tiled import Tiled
 from pgbm_jax.energy.clamped import Clamped
 from pgbm_jax.energy.units import Statistics, Unit
 
@@ -30,7 +33,7 @@ class Sweeps:
         self._clamped = clamped
         self._groups = graph.by_colour(groups, clamped.colouring)
         names = dict.fromkeys(itertools.chain(*self._groups))
-        self._layouts = {name: layout(clamped, name, found) for name in names if (found := clamped.colouring(name))}
+        self._layouts = {name: _layout(clamped, name, found) for name in names if (found := clamped.colouring(name))}
 
     @property
     def is_coupled(self) -> bool:
@@ -132,6 +135,13 @@ def update(unit: Unit, key: Array | None, natural: Statistics, old: Statistics |
     drawn = unit.sample(key, natural) if old is None else unit.move(key, natural, old)
     # A unit may draw integers or booleans, in which the energy has no gradient.
     return tuple(jnp.asarray(part, float) for part in drawn)
+
+
+def _layout(clamped: Clamped, name: str, colouring: Colouring) -> Layout:
+    """The layout in which a block's sweep costs least."""
+    if colouring.degrees is not None:
+        return Gathered(clamped, name, colouring)
+    return (Tiled if colouring.is_sequential else Masked)(clamped, name, colouring)
 
 
 def _at_once(clamped: Clamped, state: State, name: str, damping: float) -> Carried:

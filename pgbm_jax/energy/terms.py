@@ -14,8 +14,8 @@ from jax import Array
 
 from pgbm_jax.energy import products
 from pgbm_jax.energy.blocks import Block, State, View
+from pgbm_jax.energy.chromatic.local_fields import LocalField, Sweeping
 from pgbm_jax.energy.floats import as_floats
-from pgbm_jax.energy.local_fields import LocalField, Sweeping
 from pgbm_jax.energy.topology import Edges, Graph, Offsets
 from pgbm_jax.energy.units import Gaussian, Pooled
 

@@ -1,193 +1,145 @@
-"""Annealed importance sampling (AIS; Neal, 2001), forwards and in reverse."""
+"""Simulated annealing (Kirkpatrick, Gelatt and Vecchi, 1983), which searches for states of low energy."""
 
-import math
-import warnings
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Mapping
+from numbers import Integral
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from pgbm_jax.energy.blocks import State
 from pgbm_jax.energy.conditioned import Conditioned
 from pgbm_jax.energy.evidence import Given
+from pgbm_jax.energy.sweeps import Sweeps
 from pgbm_jax.energy.terms import Params, Term
-from pgbm_jax.inference import modes, paths
+from pgbm_jax.energy.units import Pooled, Value
+from pgbm_jax.inference.gibbs import checked_betas, checked_start, unrolling
+from pgbm_jax.inference.schedules import cooling_betas, quenching_beta
+from pgbm_jax.inference.traces import by_chain
 
-_LEAST_EFFECTIVE_SHARE = 0.4  # Of the chains. With fewer, the weights are too skewed for their standard error to hold.
-_ERRORS_ALLOWED = 3  # By which two sound runs rarely differ.
-_NATS_ALLOWED = 0.05  # A smaller difference changes no comparison of models.
-
-
-class AnnealingWarning(UserWarning):
-    """An annealed estimate cannot be trusted. More steps are the remedy."""
+_SWEEPS = 1000
+_QUENCHING_SWEEPS = 8
 
 
-class Estimate(NamedTuple):
-    """A Monte Carlo estimate, and its standard error or any larger error that there is evidence of."""
+class Annealed(NamedTuple):
+    """What `anneal` finds.
 
-    value: Array
-    error: Array
+    Attributes:
+        state: Each chain's best values, by block name.
+        energy: Their energy, with the batch shape.
+        energies: Each chain's energy after each sweep, as [chains, sweeps, ...].
+        betas: The schedule.
+    """
+
+    state: dict[str, Array]
+    energy: Array
+    energies: Array
+    betas: Array
 
 
-def annealed_log_partition(
+def anneal(
     key: Array,
     model: Term,
     params: Params,
+    state: Mapping[str, Value],
+    betas: ArrayLike | None = None,
     given: Given | None = None,
     *,
-    chains: int = 100,
-    steps: int = 1000,
-    check: bool = True,
-) -> Estimate:
-    """Estimates what `exact_log_partition` computes, by annealed importance sampling.
+    sweeps: int | None = None,
+) -> Annealed:
+    """Makes one sweep at each inverse temperature, and keeps the state of least energy that each chain has had.
 
-    The estimate tends to be too low, and chains that all miss a mode agree with each other. So the error is more than
-    their standard error. It also covers any mode that mean-field finds from scattered starts, and any higher value
-    from a second path. A mode that escapes those too cannot be ruled out. For the likelihood of data, use
-    `log_likelihood`, which also starts from the data.
+    Bits and spins take Metropolis's flips, which cross a plateau sooner than Gibbs draws do. Other units are drawn.
 
     Args:
         key: Decides every draw.
         model: The energy.
         params: Its parameters.
-        given: The observed values by block name, with any leading batch axes, or `Evidence`.
-        chains: Independent runs, for each example.
-        steps: Temperatures between independent units with the model's biases, and the model. Each takes one sweep.
-        check: Whether to run the second path, from units without a preference, and to warn. It doubles the time.
-
-    Returns:
-        The estimate and its error, in nats, with the batch shape.
-
-    Warns:
-        AnnealingWarning: If a few chains carry all the weight, or if there is evidence of a higher value.
+        state: The values to start from, by block name. Leading axes are independent chains. A chain's start counts
+            among its states, unless it has means in place of discrete values.
+        betas: The schedule, such as `np.geomspace(0.1, 4, 1000)`. It may be traced. By default it
+            follows from the energy gaps of the discrete units at a local minimum, so it suits weights of any scale.
+        given: Values or `Evidence` that stay clamped.
+        sweeps: The length of that default schedule, which is otherwise 1,000.
 
     Example:
-        >>> import jax, numpy as np
-        >>> from pgbm_jax import inference, models
-        >>> model = models.rbm(3, 2)
-        >>> params = jax.tree.map(np.zeros_like, model.init(jax.random.key(0)))
-        >>> estimate = inference.annealed_log_partition(jax.random.key(0), model, params, chains=4, steps=10)
-        >>> round(float(np.exp(estimate.value)))
-        32
+        >>> import jax
+        >>> from pgbm_jax import energy, inference, models
+        >>> model, key = models.ising(16, energy.lattice_edges((4, 4)), coupling=1), jax.random.key(0)
+        >>> start = inference.random_state(key, model, (3,))
+        >>> inference.anneal(key, model, model.init(key), start, sweeps=100).energy.tolist()
+        [-24.0, -24.0, -24.0]
     """
-    check_effort(chains, steps)
-    conditioned = Conditioned(model, params, given)
-    base = paths.bias_base(conditioned)
-    ends, log_weights = many_forwards(key, conditioned, base, chains, steps)
-    value, error = log_mean(log_weights)
-    if len(conditioned.groups()) < 2:  # Everything is summed in closed form.
-        return Estimate(value, error)
-
-    # The rest only judges the estimate.
-    conditioned = conditioned.using(model, jax.lax.stop_gradient(conditioned.params))
-    path_key, search_key = jax.random.split(jax.random.fold_in(key, chains))
-    # Compiled whole, since its many small operations would otherwise each be compiled apart.
-    search = jax.jit(lambda key, params, ends: modes.log_mass_of_modes(key, conditioned.using(model, params), ends))
-    heaviest, missed = search(search_key, conditioned.params, jax.lax.stop_gradient(ends))
-    shortfall = jnp.maximum(heaviest, jnp.logaddexp(value, missed)) - value
-    effective_share = effective_samples(log_weights) / chains
-    if check:
-        other = log_mean(many_forwards(path_key, conditioned, paths.neutral_base(conditioned), chains, steps)[1])
-        is_higher = other.value - value > _allowance(jnp.hypot(error, jnp.minimum(error, other.error)))
-        shortfall = jnp.maximum(shortfall, jnp.where(is_higher, other.value - value, 0))
-        warn_if(_warning, *jax.lax.stop_gradient((shortfall, error, effective_share)))
-    # A share of the mass below 1 / chains may well have gone unseen, however alike the weights are.
-    spread = jnp.where(effective_share < _LEAST_EFFECTIVE_SHARE, log_weights.std(0), 1 / chains)
-    return Estimate(value, jnp.maximum(error, spread) + jax.lax.stop_gradient(shortfall))
+    conditioned = Conditioned(model, params, given, like=state)
+    start = checked_start(conditioned, state)
+    if betas is None:
+        if sweeps is not None and (not isinstance(sweeps, Integral) or sweeps < 1):
+            raise ValueError(f"sweeps must be a whole number, and at least 1, not {sweeps}.")
+        return _anneal(key, conditioned, start, _own_betas(key, conditioned, sweeps or _SWEEPS))
+    if sweeps is not None:
+        raise ValueError("betas has one number for each sweep, so give either betas or sweeps.")
+    schedule = checked_betas(conditioned, betas)
+    if schedule.ndim != 1 or not len(schedule):
+        raise ValueError(f"betas needs one inverse temperature for each sweep, and has the shape {schedule.shape}.")
+    return _anneal(key, conditioned, start, schedule)
 
 
-def forwards(key: Array, conditioned: Conditioned, base: State, steps: int) -> tuple[State, Array]:
-    """One run from the base to the model: its last state, and the log of an unbiased estimate of Z."""
-    start_key, key = jax.random.split(key)
-    state: State = {**conditioned.start(), **conditioned.samples(start_key, base)}
-    state, log_ratio = _anneal(key, conditioned, base, state, jnp.linspace(0, 1, steps + 1), conditioned.groups())
-    return state, _log_base(conditioned, base) + log_ratio
+@functools.partial(jax.jit, static_argnames="sweeps")
+def _own_betas(key: Array, conditioned: Conditioned, sweeps: int) -> Array:
+    """The gaps are those after a quench from a random state, since the user's start may have no fields at all."""
+    state = conditioned.start()
+    state |= conditioned.samples(key, {name: conditioned.neutral(name) for name in conditioned.free})
+    beta, sweeper = quenching_beta(conditioned, state), Sweeps(conditioned, conditioned.groups())
+    key_of = sweeper.keys(jax.random.fold_in(key, 1))
+
+    def sweep(index: Array, state: State) -> State:
+        return sweeper.draw(key_of(index), state, beta=beta, moves=True)[0]
+
+    minimum = jax.lax.fori_loop(0, _QUENCHING_SWEEPS, sweep, sweeper.pack(state, only_draws=True))
+    return cooling_betas(key, conditioned, sweeper.unpack(minimum), sweeps)
 
 
-def many_forwards(key: Array, conditioned: Conditioned, base: State, chains: int, steps: int) -> tuple[State, Array]:
-    """`forwards`, with a leading axis of chains."""
-    return jax.vmap(lambda key: forwards(key, conditioned, base, steps))(jax.random.split(key, chains))
+@jax.jit
+def _anneal(key: Array, conditioned: Conditioned, values: Mapping[str, Value], betas: Array) -> Annealed:
+    sweeper = Sweeps(conditioned, conditioned.groups())
+    key_of = sweeper.keys(key)
+
+    def sweep(carried: tuple[State, State, Array], index: Array) -> tuple[tuple[State, State, Array], Array]:
+        old, best, above_best = carried
+        new, naturals = sweeper.draw(key_of(index), old, beta=betas[index], moves=True)
+        change = sweeper.energy_change(old, new, naturals)
+        # The sum starts again at each new best, so its rounding does not grow with the energy.
+        above_best += change
+        return (new, sweeper.where(above_best < 0, new, best), jnp.maximum(above_best, 0)), change
+
+    start = conditioned.start(values)
+    packed = sweeper.pack(start, only_draws=True)
+    carried = packed, packed, jnp.where(_is_a_state(conditioned, start), 0, -jnp.inf)
+    unroll = unrolling(sweeper, len(betas)) or 1
+    (_, best, above_best), changes = jax.lax.scan(sweep, carried, jnp.arange(len(betas)), unroll=unroll)
+    best = sweeper.unpack(best)
+    energy = conditioned.energy(best)
+    # Summed from the end, rounding is least where the energy is lowest.
+    later = jnp.cumulative_sum(changes[:0:-1], axis=0, include_initial=True)[::-1]
+    energies = by_chain(energy + above_best - later, conditioned.batch_shape)
+    return Annealed(conditioned.values(best), energy, energies, betas)
 
 
-def in_reverse(key: Array, conditioned: Conditioned, base: State, state: State, steps: int) -> Array:
-    """One run from a state back to the base: a value of log Z. From a sample of the model, 1 / Z is unbiased."""
-    groups = conditioned.groups()
-    # The first group is summed out of the weights, and so is drawn first in either direction.
-    undoing = groups[:1] + groups[:0:-1]
-    betas = jnp.concatenate([jnp.ones(1), jnp.linspace(1, 0, steps + 1)])
-    return _log_base(conditioned, base) - _anneal(key, conditioned, base, state, betas, undoing)[1]
-
-
-def log_mean(log_weights: Array) -> Estimate:
-    """The log of the mean weight over the leading axis of chains."""
-    chains = len(log_weights)
-    value = jax.nn.logsumexp(log_weights, 0) - math.log(chains)
-    return Estimate(value, jnp.exp(log_weights - value).std(0, ddof=1) / math.sqrt(chains))
-
-
-def effective_samples(log_weights: Array) -> Array:
-    """How many chains of equal weight would be as good: (sum w)^2 / sum w^2."""
-    return 1 / (jax.nn.softmax(log_weights, 0) ** 2).sum(0)
-
-
-def resampled(key: Array, states: State, log_weights: Array) -> State:
-    """As many states, each drawn from the chains in proportion to their weights."""
-    chosen = jax.random.categorical(key, log_weights, 0, log_weights.shape)
-    return jax.tree.map(
-        lambda part: jnp.take_along_axis(part, jnp.expand_dims(chosen, range(chosen.ndim, part.ndim)), 0), states
-    )
-
-
-def check_effort(chains: int, steps: int) -> None:
-    """Refuses counts that give no estimate, or no error."""
-    if chains < 2 or steps < 1:
-        raise ValueError(f"Annealing needs at least two chains and one step, not {chains} and {steps}.")
-
-
-def warn_if(diagnose: Callable[..., str | None], *arrays: Array) -> None:
-    """Warns of what `diagnose` says about the arrays. Under a transformation, that waits until they have values."""
-
-    def warn(*values: Array) -> None:
-        if message := diagnose(*map(np.asarray, values)):
-            warnings.warn(message, AnnealingWarning, stacklevel=4)
-
-    if any(isinstance(array, jax.core.Tracer) for array in arrays):
-        jax.debug.callback(warn, *arrays)
-    else:
-        warn(*arrays)
-
-
-def _allowance(error: Any) -> Any:
-    return _ERRORS_ALLOWED * error + _NATS_ALLOWED
-
-
-def _warning(shortfall: np.ndarray, error: np.ndarray, effective_share: np.ndarray) -> str | None:
-    if (shortfall > _allowance(error)).any():
-        cause = f"the chains have missed a mode, and the true value is about {shortfall.max():.2f} nats higher or more"
-    elif (effective_share < _LEAST_EFFECTIVE_SHARE).any():
-        cause = f"only {effective_share.min():.0%} of the chains carry weight"
-    else:
-        return None
-    return f"This annealed log Z cannot be trusted: {cause}. Anneal with more steps, or use log_likelihood."
-
-
-def _log_base(conditioned: Conditioned, base: State) -> Array:
-    return -paths.independent(conditioned, base).marginalise(conditioned.start(), conditioned.free)
-
-
-def _anneal(
-    key: Array, conditioned: Conditioned, base: State, state: State, betas: Array, groups: list[tuple[str, ...]]
-) -> tuple[State, Array]:
-    """The last state, and the log of the weight that the run gathers."""
-    summed = groups[0] if groups else ()
-
-    def step(index: Array, carried: tuple[State, Array]) -> tuple[State, Array]:
-        state, log_ratio = carried
-        before, after = (paths.tempered(conditioned, base, betas[at]) for at in (index, index + 1))
-        log_ratio += before.marginalise(state, summed) - after.marginalise(state, summed)
-        return after.sweep(jax.random.fold_in(key, index), state, groups)[0], log_ratio
-
-    return jax.lax.fori_loop(0, len(betas) - 1, step, (dict(state), jnp.zeros(conditioned.batch_shape)))
+def _is_a_state(conditioned: Conditioned, state: State) -> Array:
+    """Whether each chain's free units have values that they can take, and not means."""
+    strays = jnp.zeros(conditioned.batch_shape)
+    for name in conditioned.free:
+        unit = conditioned.blocks[name].unit
+        value = unit.value(state[name])
+        if unit.cardinality and unit.event_shape:
+            is_stray = value.max(-1) != 1
+        elif unit.cardinality or isinstance(unit, Pooled):
+            is_stray = ~jnp.isin(value, unit.numbered(jnp.arange(unit.cardinality or 2)))
+        else:  # An expectation has other statistics than its mean does.
+            differ = [own != found for own, found in zip(state[name], unit.statistics(value), strict=True)]
+            is_stray = jnp.stack(differ, -1).reshape(*conditioned.shape(name), -1).any(-1)
+        strays += conditioned.total_over_unknown(name, is_stray)
+    return strays == 0

@@ -13,7 +13,7 @@ from pgbm_jax.energy.blocks import State
 from pgbm_jax.energy.conditioned import Conditioned
 from pgbm_jax.energy.evidence import Given, aligned
 from pgbm_jax.energy.terms import Params, Term
-from pgbm_jax.inference import annealing, paths
+from pgbm_jax.inference import ais, paths
 from pgbm_jax.inference.variational import run_mean_field
 
 _ERRORS_ADDED = 2  # Standard errors by which each bound moves outwards, for about 95% confidence.
@@ -85,8 +85,8 @@ def log_likelihood(
         >>> found.lower.shape, round(float(found.lower.mean()), 1), round(float(found.upper.mean()), 1)
         ((5,), -2.1, -2.1)
     """
-    annealing.check_effort(chains, steps)
-    annealing.check_effort(posterior_chains, posterior_steps)
+    ais.check_effort(chains, steps)
+    ais.check_effort(posterior_chains, posterior_steps)
     data = Conditioned(model, params, given, context=context)
     if len(data.batch_shape) != 1 or not data.batch_shape[0]:
         raise ValueError(f"A likelihood needs values with one leading axis of rows, not the axes {data.batch_shape}.")
@@ -99,18 +99,18 @@ def log_likelihood(
     else:
         states, _ = run_mean_field(Conditioned(model, params, typical), _MEAN_FIELD_SWEEPS, None, None)
         base = _base_like(unclamped, states)
-    ends, log_weights = annealing.many_forwards(forward_key, unclamped, base, chains, steps)
+    ends, log_weights = ais.many_forwards(forward_key, unclamped, base, chains, steps)
     starts = jax.tree.map(
         lambda *both: jnp.concatenate(both),
         _starts_at_rows(start_key, unclamped, completed, chains),
-        annealing.resampled(resample_key, ends, log_weights),
+        ais.resampled(resample_key, ends, log_weights),
     )
-    reverse = jax.vmap(lambda key, state: annealing.in_reverse(key, unclamped, base, state, steps))
+    reverse = jax.vmap(lambda key, state: ais.in_reverse(key, unclamped, base, state, steps))
     from_rows, from_ends = jnp.split(reverse(jax.random.split(reverse_key, 2 * chains), starts), 2)
 
     least, most = _log_partition_between(log_weights, from_rows, from_ends)
-    found = Likelihood(least_of_row - most, most_of_row - least, annealing.effective_samples(log_weights).min())
-    annealing.warn_if(functools.partial(_warning, tolerance), *jax.lax.stop_gradient(found))
+    found = Likelihood(least_of_row - most, most_of_row - least, ais.effective_samples(log_weights).min())
+    ais.warn_if(functools.partial(_warning, tolerance), *jax.lax.stop_gradient(found))
     return found
 
 
@@ -133,7 +133,7 @@ def _log_partition_of_rows(key: Array, data: Conditioned, chains: int, steps: in
     def keep_by_weight(kept: tuple[State, Array], key: Array) -> tuple[tuple[State, Array], Array]:
         """One chain at a time, since the rows may be many. The highest log weight plus Gumbel noise is a fair draw."""
         run_key, noise_key = jax.random.split(key)
-        state, log_weight = annealing.forwards(run_key, data, base, steps)
+        state, log_weight = ais.forwards(run_key, data, base, steps)
         score = log_weight + jax.random.gumbel(noise_key, log_weight.shape)
         wins = score > kept[1]
         return jax.tree.map(lambda new, old: jnp.where(aligned(wins, new), new, old), (state, score), kept), log_weight
@@ -141,13 +141,13 @@ def _log_partition_of_rows(key: Array, data: Conditioned, chains: int, steps: in
     forward_keys, reverse_keys = jax.random.split(key, (2, chains))
     nothing: tuple[State, Array] = data.start(), jnp.full(data.batch_shape, -jnp.inf)
     (completed, _), log_weights = jax.lax.scan(keep_by_weight, nothing, forward_keys)
-    reverse = jax.lax.map(lambda key: annealing.in_reverse(key, data, base, completed, steps), reverse_keys)
-    least = annealing.log_mean(log_weights).value
-    return least, jnp.maximum(least, -annealing.log_mean(-reverse).value), completed
+    reverse = jax.lax.map(lambda key: ais.in_reverse(key, data, base, completed, steps), reverse_keys)
+    least = ais.log_mean(log_weights).value
+    return least, jnp.maximum(least, -ais.log_mean(-reverse).value), completed
 
 
 def _pilot_base(key: Array, unclamped: Conditioned, chains: int, steps: int) -> State:
-    ends, _ = annealing.many_forwards(key, unclamped, paths.neutral_base(unclamped), chains, steps)
+    ends, _ = ais.many_forwards(key, unclamped, paths.neutral_base(unclamped), chains, steps)
     return _base_like(unclamped, ends)
 
 
@@ -170,8 +170,8 @@ def _starts_at_rows(key: Array, unclamped: Conditioned, completed: State, chains
 
 def _log_partition_between(log_weights: Array, from_rows: Array, from_ends: Array) -> tuple[Array, Array]:
     """A low and a high value of log Z."""
-    forward = annealing.log_mean(log_weights)
-    inverse = annealing.log_mean(-from_ends)
+    forward = ais.log_mean(log_weights)
+    inverse = ais.log_mean(-from_ends)
     # Rows are no samples of the model. Each run bounds its own row, so it is their logs that are averaged.
     by_rows = from_rows.mean(0) + _ERRORS_ADDED * from_rows.std(0, ddof=1) / math.sqrt(len(from_rows))
     by_ends = _ERRORS_ADDED * inverse.error - inverse.value

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from pgbm_jax.energy.blocks import Block, State
+from pgbm_jax.energy.chromatic.local_fields import LocalField, Sweeping
 from pgbm_jax.energy.conditioned import Conditioned
 from pgbm_jax.energy.evidence import aligned
-from pgbm_jax.energy.local_fields import LocalField, Sweeping
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.energy.units import Statistics, Unit
 

@@ -9,7 +9,7 @@ from jax import Array
 
 from pgbm_jax.energy import Block, Term
 from pgbm_jax.energy.blocks import State
-from pgbm_jax.energy.local_fields import LocalField, Sweeping
+from pgbm_jax.energy.chromatic.local_fields import LocalField, Sweeping
 from pgbm_jax.energy.terms import Params
 
 # No other term comes near it, so the other states' probability is exactly 0, and it adds exactly nothing.

@@ -5,9 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from pgbm_jax.energy._layouts.base import Carried, Layout, Rule, loop
-from pgbm_jax.energy._tables import UNROLLED_COLOURS
 from pgbm_jax.energy.blocks import State
+from pgbm_jax.energy.chromatic.adjacency import UNROLLED_COLOURS
+from pgbm_jax.energy.chromatic.layout import Carried, Layout, Rule, loop
 from pgbm_jax.energy.evidence import aligned
 from pgbm_jax.energy.units import Statistics
 

@@ -21,8 +21,8 @@ from pgbm_jax.energy.clutter import Transitions
 from pgbm_jax.energy.real_emission import SCALES, RealEmission
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.energy.units import Value
-from pgbm_jax.inference._predictors import LinearGaussian, MeanField, Prediction, Readings, mixture_unit
-from pgbm_jax.inference.restored import Restored
+from pgbm_jax.inference.restoring.predictors import LinearGaussian, MeanField, Prediction, Readings, mixture_unit
+from pgbm_jax.inference.restoring.result import Restored
 
 _STRETCH = 0.35  # The share of an example that a further start sets aside while it anneals.
 _MOST_STARTS_WITHOUT_TRUST = 4

@@ -15,9 +15,9 @@ from pgbm_jax.energy.floats import as_floats
 from pgbm_jax.energy.real_emission import RealEmission
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.energy.units import Moments, Value
-from pgbm_jax.inference._restoring_levels import restore_levels
-from pgbm_jax.inference._restoring_reals import restore_reals
-from pgbm_jax.inference.restored import Restored
+from pgbm_jax.inference.restoring.levels import restore_levels
+from pgbm_jax.inference.restoring.reals import restore_reals
+from pgbm_jax.inference.restoring.result import Restored
 
 GIBBS_SWEEPS = 32
 _REAL_SWEEPS = 24

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pgbm_jax.energy._tables import Ordering
 from pgbm_jax.energy.blocks import State
+from pgbm_jax.energy.chromatic.adjacency import Ordering
 from pgbm_jax.energy.units import Statistics, Unit
 
 

@@ -12,12 +12,12 @@ from jax import Array
 
 from pgbm_jax import hardware
 from pgbm_jax.energy import draws
-from pgbm_jax.energy._layouts.base import Carried, Rule, Sliced, loop, put, settled, take
-from pgbm_jax.energy._tables import rows
 from pgbm_jax.energy.blocks import State
+from pgbm_jax.energy.chromatic.adjacency import rows
+from pgbm_jax.energy.chromatic.colouring import Colouring
+from pgbm_jax.energy.chromatic.layout import Carried, Rule, Sliced, loop, put, settled, take
+from pgbm_jax.energy.chromatic.local_fields import ByTile, LocalField, Tile
 from pgbm_jax.energy.clamped import Clamped
-from pgbm_jax.energy.colouring import Colouring
-from pgbm_jax.energy.local_fields import ByTile, LocalField, Tile
 from pgbm_jax.energy.units import Categorical, Statistics
 
 # Units in a tile. The work within a tile grows with these, and the passes over the block fall.

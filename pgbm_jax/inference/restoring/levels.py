@@ -15,7 +15,7 @@ from pgbm_jax.energy.clutter import Emission
 from pgbm_jax.energy.conditioned import Conditioned
 from pgbm_jax.energy.products import matmul
 from pgbm_jax.energy.terms import Params, Term
-from pgbm_jax.inference.restored import Restored
+from pgbm_jax.inference.restoring.result import Restored
 from pgbm_jax.inference.variational import free_energy_bound
 
 

@@ -10,13 +10,13 @@ import numpy as np
 from jax import Array
 
 from pgbm_jax import hardware
-from pgbm_jax.energy._layouts.base import Carried, Rule, Sliced, loop, put, settled, take
-from pgbm_jax.energy._tables import Table, Visit, ordering, rows, unfolded
 from pgbm_jax.energy.blocks import State
+from pgbm_jax.energy.chromatic.adjacency import Table, Visit, ordering, rows, unfolded
+from pgbm_jax.energy.chromatic.colouring import Colouring
+from pgbm_jax.energy.chromatic.layout import Carried, Rule, Sliced, loop, put, settled, take
+from pgbm_jax.energy.chromatic.local_fields import ByColour, LocalField
 from pgbm_jax.energy.clamped import Clamped
-from pgbm_jax.energy.colouring import Colouring
 from pgbm_jax.energy.evidence import aligned
-from pgbm_jax.energy.local_fields import ByColour, LocalField
 from pgbm_jax.energy.units import Bernoulli, Categorical, Spin, Statistics, Switch
 
 _MOST_SEPARATE_STATES = 16  # Each state is then an array of its own, and compile time grows with their number.

@@ -9,8 +9,8 @@ from jax import Array
 
 from pgbm_jax import hardware
 from pgbm_jax.energy import products
-from pgbm_jax.energy._tables import FROM_ZERO, rows
-from pgbm_jax.energy.local_fields import ByTile, LocalField, Tile, on_values
+from pgbm_jax.energy.chromatic.adjacency import FROM_ZERO, rows
+from pgbm_jax.energy.chromatic.local_fields import ByTile, LocalField, Tile, on_values
 from pgbm_jax.energy.units import Statistics, Switch
 
 _LEAST_GATHERED_STATES = 8  # A product does as many times the work as a unit has states, but does it faster.

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from pgbm_jax import hardware
-from pgbm_jax.energy.colouring import SMALL_GRAPH, Colouring
+from pgbm_jax.energy.chromatic.colouring import SMALL_GRAPH, Colouring
 from pgbm_jax.energy.topology import Edges
 
 UNROLLED_COLOURS = 8

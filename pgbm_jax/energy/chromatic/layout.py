@@ -12,12 +12,12 @@ from jax import Array
 
 from pgbm_jax import hardware
 from pgbm_jax.energy import draws
-from pgbm_jax.energy._tables import FROM_ZERO, UNROLLED_COLOURS
 from pgbm_jax.energy.blocks import State
+from pgbm_jax.energy.chromatic.adjacency import FROM_ZERO, UNROLLED_COLOURS
+from pgbm_jax.energy.chromatic.colouring import Colouring
+from pgbm_jax.energy.chromatic.local_fields import LocalField
 from pgbm_jax.energy.clamped import Clamped
-from pgbm_jax.energy.colouring import Colouring
 from pgbm_jax.energy.evidence import aligned
-from pgbm_jax.energy.local_fields import LocalField
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.energy.units import Bernoulli, Categorical, Gaussian, Spin, Statistics, Switch, Unit
 
