@@ -35,7 +35,7 @@ def rows_of(x: Any, rows: np.ndarray) -> Any:
 
 
 def merged(x: Any, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The places of the distinct rows that have a weight, in an order of their own, and their summed weights.
+    """The indices of the distinct rows that have a weight, sorted by their hashes, and their summed weights.
 
     A row of weight 2 and the same row twice then give the very same fit.
     """

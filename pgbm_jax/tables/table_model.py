@@ -1,4 +1,4 @@
-"""The model of pgbm-table, and what it makes of a table."""
+"""The model of pgbm-table, which reads a table's file and writes the results."""
 
 import dataclasses
 from pathlib import Path
@@ -47,7 +47,7 @@ class TableModel:
         return cls(cleaner, selector, metadata["label"], metadata["decimal"], tuple(metadata["missing"]))
 
     def read(self, path: Path, dialect: Dialect) -> TableFile:
-        """A further table, read as the training file was wherever neither it nor the `dialect` says otherwise."""
+        """Reads a new table like the training table, unless the file itself or the `dialect` says otherwise."""
         if dialect.missing == MISSING:
             dialect = dataclasses.replace(dialect, missing=self.missing)
         levels = {column.name: column.levels for column in self.cleaner.schema.columns}

@@ -41,8 +41,8 @@ def with_gaps(
 ) -> tuple[pd.DataFrame, list[str]]:
     """The cells with NA for each gap, and notes on how a word like NA was read in columns of text.
 
-    Under the default words, it is a category there: always among codes in capitals or among a model's `levels`,
-    and else unless the file's numbers have it for their gaps.
+    Under the default `missing`, such a word is a gap in a column of text only if the file's numbers use it for their
+    gaps. Among codes in capitals, or if it is one of a model's `levels`, it is always a category.
     """
     words = ["", *(word.lower() for word in missing)]
     values = cells.mask(cells.apply(lambda own: own.str.lower().isin(words)))
@@ -68,7 +68,7 @@ def with_gaps(
 
 
 def decimal_mark(values: pd.DataFrame, separator: str, usual: str) -> str:
-    """The mark that the cells show, or else the `usual` one of a model's training table. It is "" if none has any.
+    """The decimal mark that the cells show, or else the `usual` one of a model's training table, or else "".
 
     Raises:
         ValueError: If a mark may as well group thousands.
@@ -77,7 +77,7 @@ def decimal_mark(values: pd.DataFrame, separator: str, usual: str) -> str:
     for name, cells in values.items():
         if not (cells := cells.dropna()).str.contains("[.,]").any():
             continue
-        cells, are_amounts = _undressed(cells)
+        cells, are_amounts = _bare_numbers(cells)
         point, comma = (cells.str.fullmatch(number_pattern(mark)) for mark in ".,")
         if (point | comma).mean() > 0.5:
             own = collections.Counter({".": (point & ~comma).sum(), ",": (comma & ~point).sum()})
@@ -103,7 +103,7 @@ def decimal_mark(values: pd.DataFrame, separator: str, usual: str) -> str:
 
 
 def standardised(cells: pd.Series, decimal: str) -> pd.Series:
-    """Numbers with decimal points and no other marks, accents composed alike, and booleans in one case."""
+    """The cells with decimal points and no thousands marks, in Unicode's NFKC, and with booleans capitalised."""
     if cells.str.contains(r"[^\x00-\x7f]").any():
         cells = cells.where(cells.str.contains(_RAISED_DIGIT, na=False), cells.str.normalize("NFKC"))
     if _are_truths(cells.dropna()):
@@ -117,8 +117,8 @@ def standardised(cells: pd.Series, decimal: str) -> pd.Series:
     return cells.mask(plain.notna(), parts["before"] + plain + parts["after"])
 
 
-def _undressed(cells: pd.Series) -> tuple[pd.Series, bool]:
-    """The numbers within any amounts, and whether most cells are such."""
+def _bare_numbers(cells: pd.Series) -> tuple[pd.Series, bool]:
+    """The cells without currencies, units and bounds, and whether most cells had any."""
     if cells.str.fullmatch(r"[-+\d.,eE]+").all():
         return cells, False
     numbers = cells.str.extract(rf"^{_BEFORE}([\d.,{_SPACES}]*\d){_AFTER}$")[0]
@@ -126,7 +126,7 @@ def _undressed(cells: pd.Series) -> tuple[pd.Series, bool]:
 
 
 def _are_numbers(cells: pd.Series) -> bool:
-    return _undressed(cells)[0].str.fullmatch(f"{number_pattern('.')}|{number_pattern(',')}").mean() > 0.5
+    return _bare_numbers(cells)[0].str.fullmatch(f"{number_pattern('.')}|{number_pattern(',')}").mean() > 0.5
 
 
 def _are_truths(cells: pd.Series) -> bool:

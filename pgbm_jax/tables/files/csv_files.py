@@ -2,11 +2,12 @@
 
 import collections
 import csv
+import dataclasses
 import io
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import IO, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,8 @@ from pgbm_jax.support.progress import some
 from pgbm_jax.tables.files import csv_cells
 from pgbm_jax.tables.files.table_files import Dialect, TableFile, distinct_names
 
+Records = dict[int, list[str]]
+"""The first rows of a file that are not blank, by the line on which each starts, from 1."""
 _SEPARATORS = ("\t", ";", "|", ",")
 RECORDS_SAMPLED = 200
 _LEAST_ROWS_CHECKED = 6
@@ -31,8 +34,8 @@ class Context(NamedTuple):
     """What the caller knows beside the file.
 
     Attributes:
-        decimal: The mark of a model's training table, for a file that does not show its own.
-        levels: That model's categories, by column.
+        decimal: The decimal mark of a model's training table, for a file that does not show its own.
+        levels: The model's categories, by column.
         ignored: For a table to train on, the columns that do not count towards the limit on numbers.
     """
 
@@ -41,163 +44,143 @@ class Context(NamedTuple):
     ignored: Collection[str] | None = None
 
 
-class Record(NamedTuple):
-    """A row's cells, and its line from 1."""
-
-    cells: list[str]
-    line: int
-
-
-def read_csv(opened: Callable[[], Any], dialect: Dialect, context: Context) -> TableFile:
-    """Reads the stream of bytes that `opened` gives. A first pass keeps nothing, and stops at the limits."""
+def read_csv(file: IO[bytes], dialect: Dialect, context: Context) -> TableFile:
+    """Reads a stream that can seek. A first pass only counts the rows, to refuse a large table quickly."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_TABLE_LINE))
+    text = io.TextIOWrapper(file, dialect.encoding, newline="")
     head, size = [], 0
-    for line in _lines(opened(), dialect.encoding):
+    for line in _lines(text):
         head.append(line)
         if (size := size + len(line)) > _CHARACTERS_SAMPLED:
             break
-    encoding = dialect.encoding
-    if head and head[0].startswith(_BOM):
-        encoding, head[0] = "utf-8-sig", head[0].removeprefix(_BOM)
     separator = {"tab": "\t", "\\t": "\t"}.get(dialect.separator, dialect.separator) or _separator(head)
     if len(separator) != 1:
         raise ValueError(f"the separator must be one character, or tab, and not {separator!r}")
     records = _records(head, separator)
     limits.check_table(0, _usual_width(records)[0])
-    header = find_header(records, dialect.header_line)
+    start = find_header(records, dialect.header_line)
+    header, width = records[start], len(records[start])
     if context.ignored is not None:
-        _check_measurements(distinct_names(header.cells), records[records.index(header) + 1 :], context.ignored)
-    width = len(header.cells)
-    first, second = (_rows(_lines(opened(), dialect.encoding), separator, header) for _ in range(2))
+        _check_measurements(header, [cells for line, cells in records.items() if line > start], context.ignored)
     most = min(limits.MAX_TABLE_ROWS, limits.MAX_TABLE_CELLS // width)
-    limits.check_table(sum(1 for _ in itertools.islice(first, most + 1)), width)
-    written = _cells(second, width)
-    newline = found.group() if (found := re.search(r"\r\n|\r|\n", head[0])) else "\n"
-    given = {"point": ".", "comma": ","}.get(dialect.decimal, "")
-    table = interpreted(written, header, records, separator, dialect, context, given)
-    return table._replace(encoding=encoding, newline=newline)
+    limits.check_table(sum(1 for _ in itertools.islice(_rows(text, separator, start), most + 1)), width)
+    written = _cells(_rows(text, separator, start), width).set_axis(header, axis=1)
+    table = interpreted(written, dataclasses.replace(dialect, separator=separator), context)
+    text.seek(0)
+    return table._replace(
+        encoding="utf-8-sig" if text.read(1) == _BOM else dialect.encoding,
+        newline=head[0][len(head[0].rstrip("\r\n")) :],
+        notes=(*title_notes(records, start), *table.notes),
+    )
 
 
-def interpreted(
-    written: pd.DataFrame,
-    header: Record,
-    records: Sequence[Record],
-    separator: str,
-    dialect: Dialect,
-    context: Context,
-    decimal: str,
-    totals: Collection[int] = (),
-) -> TableFile:
-    """What the texts below a header mean. Without a `decimal` mark, they must show theirs.
-
-    `totals` are the rows that are known to hold totals.
-    """
-    names = distinct_names(header.cells)
-    notes = [f"Passed over the text above the header, on line {header.line}."] * (header is not records[0])
-    stripped = written.apply(lambda cells: cells.str.strip()).set_axis(names, axis=1)
+def interpreted(written: pd.DataFrame, dialect: Dialect, context: Context, totals: Collection[int] = ()) -> TableFile:
+    """Turns the texts of a CSV file or a sheet into values. `totals` are the rows that are known to hold totals."""
+    stripped = written.set_axis(distinct_names(written.columns), axis=1).apply(lambda cells: cells.str.strip())
     # A remark beside the table, in a column without a name, makes no row.
-    is_row = (stripped != "").loc[:, [bool(name.strip()) for name in header.cells]].any(axis=1)
-    values, remarks = csv_cells.with_gaps(stripped[is_row], dialect.missing, context.levels)
-    notes += remarks
-    decimal = decimal or csv_cells.decimal_mark(values, separator, context.decimal)
+    is_row = (stripped != "").loc[:, written.columns.str.strip() != ""].any(axis=1)
+    values, notes = csv_cells.with_gaps(stripped[is_row], dialect.missing, context.levels)
+    decimal = dialect.mark or csv_cells.decimal_mark(values, dialect.separator, context.decimal)
     values = values.apply(csv_cells.standardised, args=(decimal or ".",))
     if totals := sorted({*totals, *_totals(values)}):
         notes.append(f"Left as they are, as totals: the rows {some([str(row + 1) for row in totals])}.")
         values = values.drop(totals, errors="ignore")
     _check_units(values)
-    return TableFile(values, written.set_axis(header.cells, axis=1), separator, decimal, notes=tuple(notes))
+    return TableFile(values, written, dialect.separator, decimal, notes=tuple(notes))
 
 
-def _lines(file: Any, encoding: str) -> Iterator[str]:
-    remedy = "Give its --encoding, such as cp1252 or utf-16"
+def find_header(records: Records, given: int) -> int:
+    """The header's line: the `given` one, or at 0 the first that is as wide as the table and is no title."""
+    if given:
+        if given not in records:
+            raise ValueError(f"no header starts on line {given}")
+        return given
+    width, _ = _usual_width(records)
+    half, rival = max(2, width / 2), 0
+    for line, cells in records.items():
+        filled = [cell.strip() for cell in cells if cell.strip()]
+        is_numbers = all(re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", cell) for cell in filled)
+        is_title = len(filled) < half and cells[0].strip() and not is_numbers  # A spreadsheet pads it to the width.
+        if len(cells) != width or is_title:
+            rival = line if len(filled) > half else rival
+        elif rival:
+            raise ValueError(
+                f"line {rival} has {len(records[rival])} cells, and most lines have {width}. "
+                "If it is the header, give every column a name. If not, give --header_line"
+            )
+        elif is_numbers:
+            raise ValueError(f"line {line} has only numbers. Add a header, or if that is it, give --header_line")
+        else:
+            return line
+    raise ValueError("no line looks like a header. Give --header_line")
+
+
+def title_notes(records: Records, header_line: int) -> list[str]:
+    return [f"Passed over the text above the header, on line {header_line}."] if min(records) < header_line else []
+
+
+def _lines(text: io.TextIOWrapper) -> Iterator[str]:
+    """The lines from the start of the file, without a byte order mark."""
+    refusal = f"it is not {text.encoding} text. Give its --encoding, such as cp1252 or utf-16"
+    text.seek(0)
+    size = 0
     try:
-        text = io.TextIOWrapper(file, encoding, newline="")
         while line := text.readline(limits.MAX_TABLE_LINE + 1):
             if "\0" in line:
-                raise ValueError(f"it holds zero bytes, so it is not {encoding} text. {remedy}")
+                raise ValueError(f"it holds zero bytes, so {refusal}")
             if len(line) > limits.MAX_TABLE_LINE:
                 raise ValueError(f"a line is past the limit of {limits.MAX_TABLE_LINE:,} characters")
-            yield line
-    except (UnicodeError, LookupError) as error:
-        raise ValueError(f"it is not {encoding} text. {remedy}") from error
+            yield line if size else line.removeprefix(_BOM)
+            limits.check_table_bytes(size := size + len(line.encode()))
+    except UnicodeError as error:
+        raise ValueError(refusal) from error
 
 
-def _records(lines: Sequence[str], separator: str) -> list[Record]:
-    """The first records that hold anything."""
+def _records(lines: Sequence[str], separator: str) -> Records:
     reader = csv.reader(lines, delimiter=separator)
-    records, line = [], 1
+    records, line = {}, 1
     for cells in itertools.islice(reader, RECORDS_SAMPLED):
-        if any(cell.strip() for cell in cells):
-            records.append(Record(cells, line))
+        if "".join(cells).strip():
+            records[line] = cells
         line = reader.line_num + 1
     if not records:
         raise ValueError("it is empty")
     return records
 
 
-def _usual_width(records: Sequence[Record]) -> tuple[int, int]:
-    """The commonest number of cells, and how many records have it."""
-    counts = collections.Counter(len(record.cells) for record in records)
-    return max(counts.items(), key=lambda pair: (pair[0] > 1, pair[1], pair[0]))
+def _usual_width(records: Records) -> tuple[int, float]:
+    """The commonest number of cells in a row, above 1 if possible, and the share of the rows that have it."""
+    counts = collections.Counter(map(len, records.values()))
+    width = max(counts, key=lambda width: (width > 1, counts[width], width))
+    return width, counts[width] / len(records)
 
 
 def _separator(lines: Sequence[str]) -> str:
-    """The one that gives the most records of one width. Commas lose a tie, since numbers and names hold them too."""
-    fits = {}
-    for separator in _SEPARATORS:
-        width, count = _usual_width(records := _records(lines, separator))
-        if width > 1:
-            fits[separator] = count / len(records)
-    if not fits:
+    """The separator that gives the most rows of one width. Commas lose a tie, since numbers and names hold them too."""
+    widths = {separator: _usual_width(_records(lines, separator)) for separator in _SEPARATORS}
+    shares = {separator: share for separator, (width, share) in widths.items() if width > 1}
+    if not shares:
         raise ValueError("no comma, semicolon, tab or bar divides it into columns. Give its --separator")
-    return max(fits, key=fits.__getitem__)
+    return max(shares, key=shares.__getitem__)
 
 
-def find_header(records: Sequence[Record], line: int) -> Record:
-    if line:
-        if header := next((record for record in records if record.line == line), None):
-            return header
-        raise ValueError(f"no header starts on line {line}")
-    width, _ = _usual_width(records)
-    for at, record in enumerate(records):
-        filled = [cell.strip() for cell in record.cells if cell.strip()]
-        is_numbers = all(re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", cell) for cell in filled)
-        # A spreadsheet pads a title to the table's width.
-        if len(record.cells) != width or (
-            len(filled) < max(2, width / 2) and record.cells[0].strip() and not is_numbers
-        ):
-            continue
-        near = [one for one in records[:at] if sum(map(bool, one.cells)) > max(2, width / 2)]
-        if near:
-            raise ValueError(
-                f"line {near[-1].line} has {len(near[-1].cells)} cells, and most lines have {width}. "
-                "If it is the header, give every column a name. If not, give --header_line"
-            )
-        if is_numbers:
-            raise ValueError(f"line {record.line} has only numbers. Add a header, or if that is it, give --header_line")
-        return record
-    raise ValueError("no line looks like a header. Give --header_line")
-
-
-def _rows(lines: Iterable[str], separator: str, header: Record) -> Iterator[list[str]]:
+def _rows(text: io.TextIOWrapper, separator: str, header_line: int) -> Iterator[list[str]]:
     """The cells of each row below the header, without blank lines."""
-    lines = itertools.islice(lines, header.line - 1, None)
-    opening = next(lines).removeprefix(_BOM)
     # Strict, or a stray quotation mark would join rows, or be dropped.
-    reader = csv.reader(itertools.chain([opening], lines), delimiter=separator, strict=True)
-    line, width, blank = header.line, len(header.cells), 0
+    reader = csv.reader(itertools.islice(_lines(text), header_line - 1, None), delimiter=separator, strict=True)
+    line, blank = header_line, 0
     try:
-        next(reader)
+        width = len(next(reader))
         line += reader.line_num
         for cells in reader:
             if len(cells) == width:
                 yield cells
             elif "".join(cells).strip():
-                text = separator.join(cells)[:80]
-                raise ValueError(f"line {line} has {len(cells)} cells, and the header has {width}: {text!r}")
+                start = separator.join(cells)[:80]
+                raise ValueError(f"line {line} has {len(cells)} cells, and the header has {width}: {start!r}")
             else:
                 limits.check_table(blank := blank + 1, 0)
-            line = header.line + reader.line_num
+            line = header_line + reader.line_num
     except csv.Error as error:
         raise ValueError(
             f"a quotation mark on line {line} is never closed, or is closed before its cell ends. "
@@ -206,7 +189,7 @@ def _rows(lines: Iterable[str], separator: str, header: Record) -> Iterator[list
 
 
 def _cells(rows: Iterator[list[str]], width: int) -> pd.DataFrame:
-    """Packs the rows as they come, since Python's strings take many times the memory."""
+    """Packs the rows into Arrow's arrays as they come, since Python's strings take many times the memory."""
     batches = []
     while batch := list(itertools.islice(rows, _CELLS_AT_ONCE // width)):
         batches.append([pyarrow.array(cells, pyarrow.string()) for cells in zip(*batch, strict=True)])
@@ -214,12 +197,12 @@ def _cells(rows: Iterator[list[str]], width: int) -> pd.DataFrame:
     return pyarrow.table(columns, list(map(str, range(width)))).to_pandas().astype("string")
 
 
-def _check_measurements(names: Sequence[str], records: Sequence[Record], ignored: Collection[str]) -> None:
-    """Refuses too many columns from the first rows alone. It counts only those that cannot be codes or constants."""
+def _check_measurements(header: list[str], rows: list[list[str]], ignored: Collection[str]) -> None:
+    """Refuses too many columns of numbers from the first rows alone. Possible codes and constants do not count."""
     measurement = re.compile(r"[-+]?(\d{1,3}|\d*[.,]\d+([eE][-+]?\d+)?)")
-    columns = zip(*(record.cells for record in records if len(record.cells) == len(names)), strict=True)
+    columns = zip(*(cells for cells in rows if len(cells) == len(header)), strict=True)
     count = 0
-    for name, cells in zip(names, columns, strict=False):
+    for name, cells in zip(distinct_names(header), columns, strict=False):
         is_counter = all(map(str.isdigit, cells)) and len(set(cells)) == len(cells)
         if name not in ignored and len(set(cells)) > 2 and not is_counter:
             count += all(measurement.fullmatch(cell.strip()) for cell in cells if cell)

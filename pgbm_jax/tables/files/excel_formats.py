@@ -1,4 +1,4 @@
-"""What a workbook's number formats make of a number: a date, a code such as 00501, or the number itself."""
+"""What a number stands for under a workbook's number format: a date, a code such as 00501, or the number itself."""
 
 import contextlib
 import datetime

@@ -11,10 +11,9 @@ from xml.sax.saxutils import escape
 from openpyxl.utils import get_column_letter
 
 from pgbm_jax.tables.files import excel_formats
-from pgbm_jax.tables.files.excel_xml import PREFIX, Cell, Workbook
-from pgbm_jax.tables.files.table_files import Sheet
+from pgbm_jax.tables.files.excel_xml import PREFIX, Cell, Sheet, Workbook
 
-_CELL = re.compile(b"<" + PREFIX + rb"c\b[^>]*?(?:/>|>.*?</\1c\s*>)", re.DOTALL)
+_CELL = re.compile(b"<" + PREFIX + rb"c(?=[\s/>])[^>]*?(?:/>|>.*?</\1c\s*>)", re.DOTALL)
 _FORMULA = re.compile(rb"[<:]f[\s>]")
 _CALCULATION = re.compile(b"<" + PREFIX + rb"calcPr\b([^>]*)>")
 _BEFORE_CALCULATION = re.compile(b"</" + PREFIX + rb"(?:sheets|functionGroups|externalReferences|definedNames)\s*>")
@@ -37,37 +36,33 @@ def write_changed(sheet: Sheet, changes: Mapping[tuple[int, int], str], decimal:
 
 
 def _changed_sheet(book: Workbook, first_row: int, texts: Mapping[tuple[int, int], str], decimal: str) -> bytes:
-    rows: dict[int, list[Cell]] = {row: [] for row, _ in texts}
+    """The sheet's XML with new `texts` at some rows and columns."""
+    xml = book.archive.read(book.sheet)
+    rows: dict[int, list[tuple[Cell, re.Match[bytes]]]] = {row: [] for row, _ in texts}
     kinds = {column: collections.Counter[tuple[str, int]]() for _, column in texts}
     wanted = {(column, text) for (_, column), text in texts.items()}
     twins: dict[tuple[int, str], Cell] = {}
-    for cell in book.cells([]):
+    for cell, found in zip(book.cells(), _CELL.finditer(xml), strict=True):
         if cell.row in rows:
-            rows[cell.row].append(cell)
+            rows[cell.row].append((cell, found))
         if cell.column in kinds and cell.row >= first_row and cell.value:
             kinds[cell.column][cell.kind, cell.style] += 1
             if (key := (cell.column, book.text(cell, decimal))) in wanted:
                 twins.setdefault(key, cell)
 
-    xml, edits = book.archive.read(book.sheet), []
+    edits = []
     for (row, column), text in sorted(texts.items()):
-        # A value is stored as its column stores that same value, or else as the column stores most.
-        (kind, usual), _ = (kinds[column].most_common(1) or [(("n", 0), 0)])[0]
-        if twin := twins.get((column, text)):
-            kind, value, style = twin.kind, twin.value, twin.style
-        else:
-            (kind, value), style = _stored(book, text, kind, usual, decimal), usual
-        near = next((cell for cell in rows[row] if cell.column >= column), rows[row][-1])
-        found = _CELL.match(xml, near.start)
-        assert found
-        own = near.style if near.column == column else usual
-        # The cell keeps its style, unless that would show a date or a code as something else.
-        if kind != "n" or len({book.text(Cell(0, 0, 0, kind, one, False, value)) for one in (own, style)}) == 1:
-            style = own
+        # A value is stored like a twin, which is a cell of its column that holds it, or else like most of its column.
+        kind, usual = max(kinds[column], key=kinds[column].__getitem__, default=("n", 0))
+        new = twins.get((column, text)) or _stored(book, Cell(row, column, kind, usual, ""), text, decimal)
+        # An empty cell may have no element. The new one then goes before the next, or after the row's last.
+        near, found = next((pair for pair in rows[row] if pair[0].column >= column), rows[row][-1])
         start = found.end() if near.column < column else found.start()
         end = found.end() if near.column == column else start
-        place = f'r="{get_column_letter(column)}{row}"' + f' s="{style}"' * bool(style)
-        edits.append((start, end, _element(found[1].decode(), place, kind, value, text)))
+        styled = new._replace(style=near.style if near.column == column else usual)
+        # The cell keeps its style, unless that would show a date or a code as something else.
+        new = styled if book.text(styled) == book.text(new) else new
+        edits.append((start, end, _element(found[1].decode(), new._replace(row=row), text)))
     parts, done = [], 0
     for start, end, element in sorted(edits, key=lambda edit: edit[0]):
         parts += [xml[done:start], element]
@@ -75,21 +70,24 @@ def _changed_sheet(book: Workbook, first_row: int, texts: Mapping[tuple[int, int
     return b"".join([*parts, xml[done:]])
 
 
-def _stored(book: Workbook, text: str, kind: str, style: int, decimal: str) -> tuple[str, str]:
-    """The kind and the value of a new text among cells of this kind and style."""
-    if text.lower() in ("true", "false") and kind == "b":
-        return kind, str(int(text.lower() == "true"))
-    number = excel_formats.stored(text.replace(decimal, "."), book.form(style), book.epoch) if kind in "nd" else None
-    return ("s", "") if number is None else ("n", repr(number).removesuffix(".0"))
+def _stored(book: Workbook, usual: Cell, text: str, decimal: str) -> Cell:
+    """A cell that holds the text, and has the kind of the `usual` cell if it can."""
+    if usual.kind == "b" and text.lower() in ("true", "false"):
+        return usual._replace(value=str(int(text.lower() == "true")))
+    form, pointed = book.form(usual.style), text.replace(decimal, ".")
+    if usual.kind in "nd" and (number := excel_formats.stored(pointed, form, book.epoch)) is not None:
+        return usual._replace(kind="n", value=repr(number).removesuffix(".0"))
+    return usual._replace(kind="s")
 
 
-def _element(prefix: str, place: str, kind: str, value: str, text: str) -> bytes:
-    """Text is written inline, so the shared strings stay as they are, and it is never a formula."""
-    if kind in ("n", "b", "d", "e"):
-        inner = f"<{prefix}v>{escape(value)}</{prefix}v>"
+def _element(prefix: str, cell: Cell, text: str) -> bytes:
+    """A cell's XML. Text is written inline, so the shared strings stay as they are, and it is never a formula."""
+    if cell.kind in ("n", "b", "d", "e"):
+        kind, inner = cell.kind, f"<{prefix}v>{escape(cell.value)}</{prefix}v>"
     else:
         text = escape(_UNWRITABLE.sub(lambda found: f"_x{ord(found[0]):04X}_", text))
         kind, inner = "inlineStr", f'<{prefix}is><{prefix}t xml:space="preserve">{text}</{prefix}t></{prefix}is>'
+    place = f'r="{get_column_letter(cell.column)}{cell.row}"' + f' s="{cell.style}"' * bool(cell.style)
     return f'<{prefix}c {place} t="{kind}">{inner}</{prefix}c>'.encode("ascii", "xmlcharrefreplace")
 
 

@@ -1,17 +1,16 @@
-"""The XML of an .xlsx workbook (ECMA-376): its parts, and its table's cells with their places in the bytes.
+"""Reads the XML of an .xlsx workbook (ECMA-376).
 
-openpyxl's own reader tells no such places, drops what it does not know, and fills the space between far cells.
+openpyxl's own reader gives a formula or its value but never both, and fills the space between far cells.
 """
 
-import dataclasses
 import functools
 import io
 import posixpath
 import re
 import zipfile
 from collections.abc import Iterator
+from typing import NamedTuple
 from xml.etree import ElementTree
-from xml.parsers import expat
 
 from openpyxl.styles.numbers import BUILTIN_FORMATS
 from openpyxl.utils import column_index_from_string
@@ -26,21 +25,16 @@ PREFIX = rb"((?:[\w.-]+:)?)"
 _BYTES_AT_ONCE = 2**20
 
 
-@dataclasses.dataclass(slots=True)
-class Cell:
-    """A `c` element, which begins at the byte `start`. Rows and columns count from 1.
-
-    Its `formula` has the attributes of its `f` element, and that element's "text".
-    """
+class Cell(NamedTuple):
+    """A `c` element, with its `f` element as `formula`. Rows and columns count from 1."""
 
     row: int
     column: int
-    start: int
     kind: str
     style: int
-    is_picture: bool
-    value: str = ""
-    formula: dict[str, str] | None = None
+    value: str
+    formula: ElementTree.Element | None = None
+    is_picture: bool = False
 
 
 class Workbook:
@@ -65,32 +59,38 @@ class Workbook:
         self.title, self.sheet = visible[0]
         is_1904 = any(own.get("date1904") in ("1", "true") for own in root.iterfind("{*}workbookPr"))
         self.epoch = MAC_EPOCH if is_1904 else WINDOWS_EPOCH
-
-    def pieces(self, member: str) -> Iterator[bytes]:
-        with self.archive.open(member) as file:
-            while piece := file.read(_BYTES_AT_ONCE):
-                yield piece
+        self.merged: list[str] = []
 
     def filled_rows(self) -> int:
         """Counts the rows that hold a value, many times faster than parsing does, and stops at the limit."""
-        if not (root := re.search(b"<" + PREFIX + b"worksheet", next(self.pieces(self.sheet), b""))):
-            raise ValueError(f"its sheet {self.title!r} is not XML in UTF-8. Save it again from a spreadsheet")
-        row, value, text = (b"</%s%s>" % (root[1], tag) for tag in (b"row", b"v", b"t"))
         count = 0
-        for piece in self.pieces(self.sheet):
-            count += sum(value in own or text in own for own in piece.split(row)[:-1])
-            limits.check_table(count - 1, 0)
+        with self.archive.open(self.sheet) as file:
+            if not (root := re.search(b"<" + PREFIX + b"worksheet", piece := file.read(_BYTES_AT_ONCE))):
+                raise ValueError(f"its sheet {self.title!r} is not XML in UTF-8. Save it again from a spreadsheet")
+            row, value, text = (b"</%s%s>" % (root[1], tag) for tag in (b"row", b"v", b"t"))
+            while piece:
+                count += sum(value in own or text in own for own in piece.split(row)[:-1])
+                limits.check_table(count - 1, 0)
+                piece = file.read(_BYTES_AT_ONCE)
         return count
 
-    def cells(self, merged: list[str]) -> Iterator[Cell]:
-        """The sheet's cells in the order of its XML. Its merged ranges are added to `merged`."""
-        parser = _SheetParser(merged)
-        for piece in self.pieces(self.sheet):
-            parser.expat.Parse(piece)
-            yield from parser.cells
-            parser.cells.clear()
-        parser.expat.Parse(b"", True)
-        yield from parser.cells
+    def cells(self) -> Iterator[Cell]:
+        """The sheet's cells in the order of its XML. It also collects the merged ranges in `merged`."""
+        row, self.merged = 0, []
+        for tag, element in self._elements(self.sheet, "row", "mergeCell"):
+            if tag == "mergeCell":
+                self.merged.append(element.attrib["ref"])
+                continue
+            # A row or a cell without a reference follows the one before it.
+            row, column = int(float(element.get("r", row + 1))), 0
+            space = element.tag.removesuffix("row")
+            for cell in element.findall(f"{space}c"):
+                if letters := cell.get("r", "").rstrip("0123456789"):
+                    row = int(cell.attrib["r"][len(letters) :])
+                column = column_index_from_string(letters) if letters else column + 1
+                kind, style = cell.get("t", "n"), int(cell.get("s") or 0)
+                value = _rich_text(cell, space) if kind == "inlineStr" else cell.findtext(f"{space}v", "")
+                yield Cell(row, column, kind, style, value, cell.find(f"{space}f"), "vm" in cell.attrib)
 
     def text(self, cell: Cell, decimal: str = ".") -> str:
         """What a cell holds, or what its formula last gave."""
@@ -125,15 +125,19 @@ class Workbook:
 
     @functools.cached_property
     def _strings(self) -> list[str]:
-        strings = []
-        for member in self._related(self.main, "sharedStrings").values():
-            with self.archive.open(member) as file:
-                for _, element in ElementTree.iterparse(file):
-                    if element.tag.endswith("}si"):
-                        runs = [*element.iterfind("{*}t"), *element.iterfind("{*}r/{*}t")]
-                        strings.append(unescape("".join(run.text or "" for run in runs)))
-                        element.clear()
-        return strings
+        return [
+            unescape(_rich_text(item, item.tag.removesuffix("si")))
+            for member in self._related(self.main, "sharedStrings").values()
+            for _, item in self._elements(member, "si")
+        ]
+
+    def _elements(self, member: str, *tags: str) -> Iterator[tuple[str, ElementTree.Element]]:
+        """Streams a large member's elements that have these tags, in any namespace."""
+        with self.archive.open(member) as file:
+            for _, element in ElementTree.iterparse(file):
+                if (tag := element.tag.rpartition("}")[2]) in tags:
+                    yield tag, element
+                    element.clear()
 
     def _related(self, member: str, kind: str) -> dict[str, str]:
         """The members of one kind to which a member refers, by their ids."""
@@ -148,50 +152,15 @@ class Workbook:
         return ElementTree.fromstring(self.archive.read(member))
 
 
-class _SheetParser:
-    """Collects each cell as its element ends. A row or a cell without a reference follows the one before it."""
+class Sheet(NamedTuple):
+    """A workbook, the row below its table's header, and the table's columns. The numbers are the sheet's, from 1."""
 
-    def __init__(self, merged: list[str]) -> None:
-        self.cells: list[Cell] = []
-        self.expat = expat.ParserCreate()
-        self.expat.buffer_text = True
-        self.expat.StartElementHandler = self._start
-        self.expat.EndElementHandler = self._end
-        self._texts: list[str] = []
-        self.expat.CharacterDataHandler = self._texts.append
-        self._merged = merged
-        self._row = self._column = 0
-        self._cell: Cell | None = None
-        self._is_phonetic = False
+    book: Workbook
+    row: int
+    columns: tuple[int, ...]
 
-    def _start(self, name: str, attributes: dict[str, str]) -> None:
-        tag = name.rpartition(":")[2]
-        self._texts.clear()
-        if tag == "c":
-            letters = attributes.get("r", "").rstrip("0123456789")
-            self._column = column_index_from_string(letters) if letters else self._column + 1
-            self._row = int(attributes["r"][len(letters) :]) if letters else self._row
-            kind, style = attributes.get("t", "n"), int(attributes.get("s") or 0)
-            self._cell = Cell(self._row, self._column, self.expat.CurrentByteIndex, kind, style, "vm" in attributes)
-        elif tag == "row":
-            self._row, self._column = int(float(attributes.get("r", self._row + 1))), 0
-        elif tag == "f" and self._cell:
-            self._cell.formula = attributes
-        elif tag == "rPh":
-            self._is_phonetic = True
-        elif tag == "mergeCell":
-            self._merged.append(attributes["ref"])
 
-    def _end(self, name: str) -> None:
-        if not (cell := self._cell):
-            return
-        tag = name.rpartition(":")[2]
-        if tag == "c":
-            self.cells.append(cell)
-            self._cell = None
-        elif tag == ("t" if cell.kind == "inlineStr" else "v") and not self._is_phonetic:
-            cell.value += "".join(self._texts)
-        elif tag == "f" and cell.formula is not None:
-            cell.formula["text"] = "".join(self._texts)
-        elif tag == "rPh":
-            self._is_phonetic = False
+def _rich_text(element: ElementTree.Element, space: str) -> str:
+    """Joins the runs of a string, without its phonetic guides. `space` is the namespace of its tags."""
+    guides = {text for guide in element.iter(f"{space}rPh") for text in guide}
+    return "".join(text.text or "" for text in element.iter(f"{space}t") if text not in guides)

@@ -65,7 +65,7 @@ def with_cells(arrow: pyarrow.Table, at: int, rows: np.ndarray, texts: Sequence[
 
 
 def _check_unpacked(file: parquet.ParquetFile) -> None:
-    """A value that repeats is stored once, so only reading tells the size. Each batch is small, and is dropped."""
+    """Refuses a file that unpacks past the limit. A repeated value is stored once, so only reading tells the size."""
     groups = [file.metadata.row_group(at) for at in range(file.metadata.num_row_groups)]
     limits.check_table_bytes(sum(group.total_byte_size for group in groups))
     values = sum(group.column(at).num_values for group in groups for at in range(group.num_columns))
@@ -83,7 +83,7 @@ def _unpacked_bytes(cells: pyarrow.Array) -> int:
 
 
 def _values(column: pyarrow.ChunkedArray) -> pd.Series | None:
-    """None for lists, bytes and the like."""
+    """The column as a Series, or None for lists, bytes and other types that are not modelled."""
     kind = column.type.value_type if types.is_dictionary(column.type) else column.type
     if any(test(kind) for test in _TEXTS):
         return column.cast(pyarrow.large_string()).to_pandas().astype("string")

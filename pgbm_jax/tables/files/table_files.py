@@ -1,4 +1,4 @@
-"""A table as a file holds it: what its cells mean, beside how they are written."""
+"""A table that was read from a file: the values of its cells, and how the file wrote them."""
 
 import dataclasses
 import unicodedata
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pgbm_jax.support.configs import setting
-from pgbm_jax.tables.files.excel_xml import Workbook
+from pgbm_jax.tables.files.excel_xml import Sheet
 
 MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "?", "\\n")
 
@@ -24,13 +24,10 @@ class Dialect:
     header_line: int = setting(0, "The header's line, from 1. By default the first line that is as wide as the table.")
     missing: tuple[str, ...] = setting(MISSING, "What stands for a missing value, in any case, besides an empty cell.")
 
-
-class Sheet(NamedTuple):
-    """A workbook, the row below its table's header, and the table's columns. The numbers are the sheet's, from 1."""
-
-    book: Workbook
-    row: int
-    columns: tuple[int, ...]
+    @property
+    def mark(self) -> str:
+        """The decimal mark as a character, or "" if none was given."""
+        return {"point": ".", "comma": ",", "auto": ""}[self.decimal]
 
 
 class TableFile(NamedTuple):
@@ -39,10 +36,10 @@ class TableFile(NamedTuple):
     Attributes:
         values: What the cells mean, under distinct names. A text file gives text, with decimal points and with NA.
             It leaves out empty rows and totals, and its index has each row's place below the header, from 0.
-        written: The cells as the file has them, under its own header and with such an index.
-        separator: A comma for Parquet and for a workbook.
+        written: The cells as the file has them, under the file's own header and with the same kind of index.
+        separator: The character between cells. It is a comma for Parquet and for a workbook.
         decimal: The decimal mark, or "" if no cell shows one.
-        encoding: That in which to write it back.
+        encoding: The encoding in which to write it back.
         newline: What ends a line.
         notes: What the user should know of how it was read.
         arrow: A Parquet file's table, with its types and metadata.

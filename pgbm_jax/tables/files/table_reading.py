@@ -1,4 +1,4 @@
-"""Opens a table's file by its kind, within the limits."""
+"""Unpacks a table's file, and hands it to the reader of its format."""
 
 import bz2
 import contextlib
@@ -6,13 +6,12 @@ import csv
 import gzip
 import io
 import lzma
-import shutil
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Collection
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import IO, Any
 
 import pyarrow
 
@@ -36,7 +35,8 @@ _DAMAGE = (
     zlib.error,
     lzma.LZMAError,
     EOFError,
-    NotImplementedError,  # Of a zip's method of compression.
+    LookupError,  # An unknown encoding.
+    NotImplementedError,  # A zip's unknown method of compression.
 )
 
 
@@ -61,7 +61,7 @@ def read_table(path: Path, dialect: Dialect | None = None, context: Context | No
             elif suffix == ".xlsx":
                 table = read_excel(_whole(file), dialect, context)
             else:
-                table = read_csv(lambda: _unpacked(path, stack)[1], dialect, context)
+                table = read_csv(file, dialect, context)
         if table.values.empty:
             raise ValueError("it has no rows")
     except (ValueError, OSError, *_DAMAGE) as error:
@@ -70,23 +70,7 @@ def read_table(path: Path, dialect: Dialect | None = None, context: Context | No
     return table
 
 
-class _Limited(io.RawIOBase):
-    """A stream that is refused once it passes the limit on bytes."""
-
-    def __init__(self, source: Any) -> None:
-        self._source, self._size = source, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        count = self._source.readinto(buffer)
-        self._size += count
-        limits.check_table_bytes(self._size)
-        return count
-
-
-def _unpacked(path: Path, stack: contextlib.ExitStack) -> tuple[str, _Limited]:
+def _unpacked(path: Path, stack: contextlib.ExitStack) -> tuple[str, IO[bytes]]:
     """The table's own suffix, and its bytes as a stream. The file's name tells how it is packed."""
     name = PurePosixPath(path.name.lower())
     file: Any = stack.enter_context(path.open("rb"))
@@ -105,11 +89,11 @@ def _unpacked(path: Path, stack: contextlib.ExitStack) -> tuple[str, _Limited]:
             limits.check_table_bytes(one.offset_data + one.size)
         only = _only_table([one.name for one in tape if one.isfile()])
         name, file = PurePosixPath(only.lower()), tape.extractfile(only)
-    return name.suffix, _Limited(file)
+    return name.suffix, file
 
 
 def _only_table(names: Collection[str]) -> str:
-    """An archive's one file, or else its one table. What Finder and Explorer leave in folders does not count."""
+    """An archive's only file, or else its only table. The hidden files of Finder and Explorer do not count."""
     paths = {name: PurePosixPath(name.lower()) for name in names}
     files = [name for name, own in paths.items() if not any(part.startswith(_LEFT_BY_SYSTEMS) for part in own.parts)]
     tables = [name for name in files if _TABLES.intersection(paths[name].suffixes)] or files
@@ -118,6 +102,9 @@ def _only_table(names: Collection[str]) -> str:
     return tables[0]
 
 
-def _whole(file: _Limited) -> bytes:
-    shutil.copyfileobj(file, content := io.BytesIO())
+def _whole(file: IO[bytes]) -> bytes:
+    content = io.BytesIO()
+    while piece := file.read(2**20):
+        content.write(piece)
+        limits.check_table_bytes(content.tell())
     return content.getvalue()

@@ -1,4 +1,4 @@
-"""The files that are written on a table. `columns` and a verdict's arrays are in the order of the table's own."""
+"""Writes the cleaner's verdict on a table. `columns` and the verdict's arrays are in the order of the file."""
 
 import csv
 import dataclasses
@@ -21,7 +21,7 @@ from pgbm_jax.tables.schema.columns import Column
 
 _LEAST_DOUBTS = 20
 _ROWS_AT_ONCE = 5000
-_STEPS = 10_000  # Of a probability, as it is written.
+_STEPS = 10_000  # Probabilities are written with four decimals.
 
 
 def write_cleaned(folder: Path, table: TableFile, verdict: Verdict, columns: Sequence[Column]) -> np.ndarray:
@@ -82,7 +82,7 @@ def write_shares(path: Path, table: TableFile, shares: np.ndarray) -> None:
 
 
 def _as_written(table: TableFile, column: Column, at: int, verdict: Verdict, rows: np.ndarray) -> np.ndarray:
-    """The expected values as the file writes that column: a level as it is first spelt there."""
+    """The expected values, in the column's own notation. A category is spelt as it first is in the file."""
     expected = verdict.expected[rows, at]
     if column.decimals is not None:
         if table.values.dtypes.iloc[at].kind in "iu":
@@ -101,7 +101,7 @@ def _as_written(table: TableFile, column: Column, at: int, verdict: Verdict, row
 
 
 def _spare_zeros(cells: pd.Series, decimals: int | None) -> str:
-    """The pattern of the zeros that a column leaves off its numbers, if it writes 1.5 beside 1.25."""
+    """The pattern of the trailing zeros to drop, in a column that writes 1.5 beside 1.25."""
     texts = cells.dropna().iloc[:_ROWS_AT_ONCE].astype(str)
     if not decimals or texts.str.contains(r"\.\d+0(?!\d)" if decimals > 1 else r"\.0(?!\d)").any():
         return ""
@@ -113,7 +113,7 @@ def _is_text(table: TableFile) -> bool:
 
 
 def _write_like(table: TableFile, path: Path, cells: pd.DataFrame) -> None:
-    """Writes cells as they are, with the table's separator, line ends and encoding. Rows they lack are empty."""
+    """Writes cells as they are, with the table's separator, line ends and encoding. Absent rows are empty."""
     with disk.replacing(path) as partial, partial.open("w", encoding=table.encoding, newline="") as file:
         # The writer quotes only the line ends that it uses itself, so it has both, and they are replaced afterwards.
         lines = types.SimpleNamespace(write=lambda line: file.write(line[:-2] + table.newline))
