@@ -16,22 +16,26 @@ from pgbm_jax.energy import Conditioned, Term, conditional, draws
 from pgbm_jax.energy.terms import Params
 
 FOLDS = 3
-HIGHEST_LOGIT = 2.5  # While columns compete, each is off now and then, so that its stand-ins are worth keeping.
+HIGHEST_LOGIT = 2.5  # While columns compete, each is off now and then, so that correlated ones stay useful.
 _SWITCH_SPEED = 10.0  # A logit must cross several units, in the steps that move a weight by tenths.
 _TEMPERATURE = 0.5  # Of the relaxation: most draws are near 0 or 1, and still have a gradient.
-_NATS_AT_FULL_PRICE = 0.17  # Cells get cheaper once the rows tell less than this of the label.
+_NATS_AT_FULL_PRICE = 0.17  # Cells get cheaper if the mutual information of row and label is below this.
 
 
 class Batch(NamedTuple):
-    """Rows, one-hot labels, folds, and the stage's hyperparameters. `price` is that of an open switch, in nats."""
+    """Rows, one-hot labels and folds, and the stage's hyperparameters.
+
+    `fixed` is what the objective reads and does not train, `noise` the deviation of the noise on the rows, `decay` the
+    weight decay, and `price` the cost of an open switch, in nats.
+    """
 
     x: Array
     y: Array
     fold: Array
+    fixed: Any
     noise: Array
     decay: Array
     price: Array
-    fixed: Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +49,7 @@ class Shape:
 
     @classmethod
     def of(cls, params: Params) -> "Shape":
-        """That of these parameters."""
+        """The sizes of these parameters."""
         inputs, hidden = params["label"]["weights"].shape
         return cls(inputs, hidden, len(params["label"]["label_bias"]))
 
@@ -57,13 +61,13 @@ class Shape:
         return dict(self.model.parts)[name]  # type: ignore[attr-defined]
 
     def switch_logits(self, params: Params, x: Array) -> Array:
-        """One sweep from silent switches."""
+        """The switches' logits, after one mean-field sweep that starts with the switches at 0."""
         sweep = learning.MeanField(1, {"z": jnp.zeros(2)}, [["g"], ["z"]])
         relevant, irrelevant = sweep.infer(None, Conditioned(self.part("switches"), params, {"u": x})).naturals["z"]  # type: ignore[arg-type]
         return relevant - irrelevant
 
     def log_posterior(self, params: Params, x: Array, switches: Array) -> Array:
-        """Of the label, with the hidden units summed out."""
+        """The log-probabilities of the label, with the hidden units summed out."""
         return inference.log_posterior(self.part("label"), params, _given(x, switches), "y")
 
     def features(self, params: Params, x: Array, switches: Array) -> Array:

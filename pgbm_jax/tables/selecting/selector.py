@@ -38,7 +38,7 @@ class Selector:
         classes: The labels.
         params: "columns", the logit of each entry's switch, and those of the energy, which reads the open entries.
         importances: Each column's mean switch times how far it varies with the hidden units' inputs, as shares of 1.
-        beats_chance: Whether the columns that it chose told the labels of rows that had no part in the choice.
+        beats_chance: Whether the chosen columns predicted the labels of held-out rows better than chance.
     """
 
     settings: SelectorSettings
@@ -58,7 +58,7 @@ class Selector:
     @property
     def energy(self) -> tuple[Term, Params]:
         """The model and its parameters."""
-        return self._shape.model, {name: self.params[name] for name in ("label", "switches")}
+        return Shape.of(self.params).model, {name: self.params[name] for name in ("label", "switches")}
 
     def predict(self, x: Table) -> np.ndarray:
         """The label of each row."""
@@ -70,7 +70,7 @@ class Selector:
 
     def features(self, x: Table) -> np.ndarray:
         """The activations [rows, units] of the relevant units."""
-        return self._map(self.inputs(x), 1)
+        return self._infer(self.inputs(x), "features")
 
     def switches(self, x: Table) -> np.ndarray:
         """The probability that each cell counts for its row's label. It is 0 for a missing one."""
@@ -78,7 +78,7 @@ class Selector:
         limits.check_unpacked("The table of switches", 4 * math.prod(table.shape))
         rows = self.encoding.apply(table)
         switches = np.tile(special.expit(self.params["columns"]), (rows.shape[0], 1))
-        switches[:, self._kept] = self._map(rows[:, self._kept], 2)[:, : len(self._kept)]
+        switches[:, self._kept] = self._infer(rows[:, self._kept], "switches")[:, : len(self._kept)]
         return self.encoding.by_cell(table, switches)
 
     def inputs(self, x: Table) -> Any:
@@ -87,12 +87,12 @@ class Selector:
 
     def log_posterior(self, inputs: Any) -> np.ndarray:
         """The log-probabilities [rows, classes], from `inputs`."""
-        return self._map(inputs, 0)
+        return self._infer(inputs, "label")
 
     def continued(self, inputs: Any, labels: np.ndarray, weights: np.ndarray) -> "Selector":
-        """This selector trained on, under the switches as they are."""
-        examples = Examples(inputs, labels, weights, len(self.classes))
-        params = selector_training.continued(self.settings, examples, self.params)
+        """A copy whose label's weights have trained further on these `inputs`. The switches stay as they are."""
+        rng, examples = np.random.default_rng(self.settings.seed), Examples(inputs, labels, weights, len(self.classes))
+        params = selector_training.with_label_trained(rng, self.settings, examples, self.params)
         return dataclasses.replace(self, params=params)._ranked(inputs, len(self.importances))
 
     def save(self, workdir: Workdir) -> None:
@@ -122,30 +122,24 @@ class Selector:
         return cls(settings, encoding, classes, jax.tree.map(np.asarray, params), importances, stored["beats_chance"])
 
     @property
-    def _shape(self) -> Shape:
-        return Shape.of(self.params)
-
-    @property
     def _kept(self) -> np.ndarray:
         return selector_training.kept(self.params["columns"])
 
     def _ranked(self, inputs: Any, columns: int) -> "Selector":
-        """With importances from the activation patterns of Haufe et al. (2014), which favour no column of noise."""
+        """A copy with importances from the activation patterns of Haufe et al. (2014), which do not favour noise."""
         sample = dense(inputs[:: max(1, inputs.shape[0] // _ROWS_FOR_IMPORTANCE)])
         entries = len(self._kept)
         centred = sample - sample.mean(0)
         patterns = centred.T @ (centred @ self.params["label"]["weights"][:entries])
-        used = self._map(sample, 2).mean(0)[:entries] * np.linalg.norm(patterns, axis=1)
+        used = self._infer(sample, "switches").mean(0)[:entries] * np.linalg.norm(patterns, axis=1)
         by_entry = special.expit(self.params["columns"].astype(float)) * _SHARE_OF_CLOSED * used.min()
         by_entry[self._kept] = used
         importances = np.bincount(self.encoding.column_of, by_entry + 1e-300, columns)
         return dataclasses.replace(self, importances=importances / importances.sum())
 
-    def _map(self, rows: Any, wanted: int) -> np.ndarray:
-        def infer(chunk: np.ndarray) -> Array:
-            return _infer(self._shape, self.energy[1], widened(dense(rows[chunk]), self._shape.inputs))[wanted]
-
-        return map_rows(infer, np.arange(rows.shape[0]), _ROWS_AT_ONCE)
+    def _infer(self, rows: Any, wanted: str) -> np.ndarray:
+        params, inputs, places = self.energy[1], Shape.of(self.params).inputs, np.arange(rows.shape[0])
+        return map_rows(lambda chunk: _posterior(params, widened(rows[chunk], inputs))[wanted], places, _ROWS_AT_ONCE)
 
 
 def fit_selector(
@@ -181,9 +175,8 @@ def fit_selector(
     table = as_table(table)
     weights = np.ones(len(labels)) if weights is None else weights
     if start:
-        return dataclasses.replace(start, settings=settings, classes=classes).continued(
-            start.inputs(table), labels, weights
-        )
+        start = dataclasses.replace(start, settings=settings, classes=classes)
+        return start.continued(start.inputs(table), labels, weights)
     encoding = Encoding.fit(table, ignore, kinds)
     if not len(encoding.column_of):
         raise ValueError(f"No column can tell the label. {' '.join(encoding.schema.notes if encoding.schema else ())}")
@@ -194,7 +187,9 @@ def fit_selector(
     return selector._ranked(examples.x[:, selector._kept], table.shape[1])
 
 
-@functools.partial(jax.jit, static_argnums=0, compiler_options=selector_training.BRIEFLY_COMPILED)
-def _infer(shape: Shape, params: Params, x: Array) -> tuple[Array, Array, Array]:
+@functools.partial(jax.jit, compiler_options=selector_training.BRIEFLY_COMPILED)
+def _posterior(params: Params, x: Array) -> dict[str, Array]:
+    shape = Shape.of(params)
     switches = jax.nn.sigmoid(shape.switch_logits(params["switches"], x))
-    return shape.log_posterior(params["label"], x, switches), shape.features(params["label"], x, switches), switches
+    given = params["label"], x, switches
+    return {"label": shape.log_posterior(*given), "features": shape.features(*given), "switches": switches}

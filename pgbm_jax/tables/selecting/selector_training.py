@@ -1,4 +1,4 @@
-"""The stages in which a selector learns. How much each is regularised follows from the number of rows."""
+"""A selector learns in three stages: the columns, the label and the cells. Fewer rows get more regularisation."""
 
 import dataclasses
 import functools
@@ -13,17 +13,9 @@ from pgbm_jax import learning
 from pgbm_jax.energy.terms import Params
 from pgbm_jax.support.configs import setting
 from pgbm_jax.support.progress import Progress
+from pgbm_jax.tables.selecting import selection
 from pgbm_jax.tables.selecting.encoding import dense
-from pgbm_jax.tables.selecting.selection import (
-    FOLDS,
-    HIGHEST_LOGIT,
-    Batch,
-    ChooseCells,
-    ChooseColumns,
-    LearnLabel,
-    Shape,
-    column_logits,
-)
+from pgbm_jax.tables.selecting.selection import FOLDS, HIGHEST_LOGIT, Shape
 
 _BATCH_SIZE = 64
 _STEPS_AT_ONCE = 20
@@ -33,11 +25,11 @@ _WIDTH_STEP = 32
 _STAND_IN_FIT = 0.75  # The R squared at which the open columns count as explaining another.
 _CHECKED_SHARE = 0.15
 _CELL_PRICE = 3.0  # Of a row with all its cells open, in prices of a column.
+_WARM_UP = 0.2  # The share of the first stage in which the switches are held, while the weights learn.
 _AGAINST = -6.0  # A hidden unit's first vote on the classes that are not its own.
 _OPEN = 20.0  # A logit at which a switch is on to within float32.
 # These programs run for seconds, and the compiler's costly passes would take longer than that.
 BRIEFLY_COMPILED = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
-_ADAM = optax.inject_hyperparams(optax.adam)(learning_rate=0.0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -53,7 +45,7 @@ class SelectorSettings:
 
 
 class Examples(NamedTuple):
-    """Encoded rows, which may be sparse, the places of their labels, and their weights."""
+    """Encoded rows, which may be sparse, the indices of their labels, their weights, and the number of classes."""
 
     x: Any
     y: np.ndarray
@@ -61,9 +53,21 @@ class Examples(NamedTuple):
     classes: int
 
 
-def widened(x: np.ndarray, inputs: int) -> np.ndarray:
-    """Rows with zeros added. Tables of about one width so share their compiled programs."""
-    return np.pad(x, [(0, 0), (0, inputs - x.shape[1])])
+class _Stage(NamedTuple):
+    """How a stage trains. `selection.Batch` describes the fields from `fixed` on. `price` is 0 during the `warm_up`."""
+
+    steps: float
+    rate: float
+    warm_up: float = 0.0
+    fixed: Any = None
+    noise: float = 0.0
+    decay: float = 0.0
+    price: float = 0.0
+
+
+def widened(x: Any, inputs: int) -> np.ndarray:
+    """Dense rows, padded with zeros, so that tables of about the same width share their compiled programs."""
+    return np.pad(dense(x), [(0, 0), (0, inputs - x.shape[1])])
 
 
 def trained(settings: SelectorSettings, examples: Examples) -> tuple[Params, bool]:
@@ -84,24 +88,34 @@ def trained(settings: SelectorSettings, examples: Examples) -> tuple[Params, boo
         "weights": np.zeros((shape.steering, 2 * shape.inputs)),
         "switch_bias": np.column_stack([logits, 0 * logits]),
     }
-    switches, label = _single((switches, _first_label(rng, shape, 2 / math.sqrt(entries))))
-    label = _learned_label(rng, settings, examples, shape, label, switches)
-    if not settings.open_gate:
-        hyperparameters = {"decay": 0.05 / rows, "price": _CELL_PRICE * settings.price / entries}
-        fixed = (label, switches["switch_bias"])
-        steps = _steps(settings, rows, 0.6)
-        switches = _run(
-            rng, ChooseCells(shape), switches, examples, steps, settings.learning_rate / 2, fixed, **hyperparameters
-        )
-        label = _learned_label(rng, settings, examples, shape, label, switches, share=0.3)
-    return {"columns": columns, "label": label, "switches": switches}, beats_chance
+    params = {"columns": columns, "label": _first_label(rng, shape, 2 / math.sqrt(entries)), "switches": switches}
+    params = with_label_trained(rng, settings, examples, _float32(params), share=1)
+    if settings.open_gate:
+        return params, beats_chance
+    stage = _Stage(
+        steps=0.6 * _steps(settings, rows),
+        rate=settings.learning_rate / 2,
+        fixed=(params["label"], params["switches"]["switch_bias"]),
+        decay=0.05 / rows,
+        price=_CELL_PRICE * settings.price / entries,
+    )
+    params["switches"] = _descend(rng, selection.ChooseCells(shape), params["switches"], examples, stage)
+    return with_label_trained(rng, settings, examples, params), beats_chance
 
 
-def continued(settings: SelectorSettings, examples: Examples, params: Params) -> Params:
-    """The label's parameters trained on the open entries, under the switches as they are."""
-    shape = Shape.of(params)
-    rng = np.random.default_rng(settings.seed)
-    return {**params, "label": _learned_label(rng, settings, examples, shape, params["label"], params["switches"], 0.3)}
+def with_label_trained(
+    rng: np.random.Generator, settings: SelectorSettings, examples: Examples, params: Params, share: float = 0.3
+) -> Params:
+    """Trains the label's parameters under fixed switches, with a `share` of the full stage's steps and rate."""
+    rows = len(examples.y)
+    stage = _Stage(
+        steps=2 * share * _steps(settings, rows),
+        rate=share * settings.learning_rate,
+        fixed=params["switches"],
+        noise=min(12 / math.sqrt(rows), 0.7),
+        decay=0.2 / rows,
+    )
+    return params | {"label": _descend(rng, selection.LearnLabel(Shape.of(params)), params["label"], examples, stage)}
 
 
 def kept(columns: np.ndarray) -> np.ndarray:
@@ -116,6 +130,7 @@ def _width(entries: int) -> int:
 def _chosen_columns(
     rng: np.random.Generator, settings: SelectorSettings, examples: Examples
 ) -> tuple[np.ndarray, bool]:
+    """The logit of each entry's switch, and whether these switches beat chance on held-out rows."""
     rows, entries = examples.x.shape
     shape = Shape(_width(entries), max(_UNITS_OF_A_FOLD, 4 * examples.classes), examples.classes)
     by_fold = [_first_label(rng, shape, 1 / math.sqrt(entries)) for _ in range(FOLDS)]
@@ -124,57 +139,31 @@ def _chosen_columns(
     for label in range(examples.classes):
         own = rng.permutation(np.flatnonzero(examples.y == label))
         is_checked[own[: round(_CHECKED_SHARE * len(own))]] = True
-    blend = _blend(examples.x, shape.inputs)
-    hyperparameters = {
-        "noise": min(20 / math.sqrt(rows), 1),
-        "decay": 3 / rows,
-        "price": settings.price * math.sqrt(math.log(entries + 1) / rows),
-        "patience": 0.2,
-    }
-    # Each class counts about as much as any other, or a rare one would not be worth a column.
+    stage = _Stage(
+        steps=_steps(settings, rows),
+        rate=settings.learning_rate / 3,
+        warm_up=_WARM_UP,
+        fixed=_blend(examples.x, shape.inputs),
+        noise=min(20 / math.sqrt(rows), 1),
+        decay=3 / rows,
+        price=settings.price * math.sqrt(math.log(entries + 1) / rows),
+    )
+    # Rare classes get more weight, or they would not be worth a column.
     shares = np.bincount(examples.y, examples.weights, examples.classes)
     learning_from = examples._replace(weights=examples.weights * ~is_checked / np.sqrt(shares[examples.y]))
-    steps = _steps(settings, rows, 1.0)
-    params = _run(
-        rng,
-        ChooseColumns(shape),
-        _single(params),
-        learning_from,
-        steps,
-        settings.learning_rate / 3,
-        blend,
-        **hyperparameters,
-    )
+    params = _descend(rng, selection.ChooseColumns(shape), _float32(params), learning_from, stage)
     checked = np.flatnonzero(is_checked)[:: max(1, int(is_checked.sum()) // 500)]
-    x = widened(dense(examples.x[np.resize(checked, 1000) if len(checked) else np.zeros(1000, int)]), shape.inputs)
-    logits, logs = map(np.array, _held_out(shape, params, blend, x))
+    x = widened(examples.x[np.resize(checked, 1000)], shape.inputs)  # One shape, and so one compiled program.
+    logits, logs = map(np.array, _held_out(shape, params, stage.fixed, x))
     return logits[:entries], _beats_chance(rng, logs[: len(checked)], examples.y[checked])
 
 
-def _learned_label(
-    rng: np.random.Generator,
-    settings: SelectorSettings,
-    examples: Examples,
-    shape: Shape,
-    label: Params,
-    switches: Params,
-    share: float = 1.0,
-) -> Params:
-    rows = len(examples.y)
-    hyperparameters = {"noise": min(12 / math.sqrt(rows), 0.7), "decay": 0.2 / rows}
-    steps = _steps(settings, rows, 2 * share)
-    return _run(
-        rng, LearnLabel(shape), label, examples, steps, share * settings.learning_rate, switches, **hyperparameters
-    )
-
-
-def _steps(settings: SelectorSettings, rows: int, share: float) -> int:
-    steps = settings.epochs * rows / _BATCH_SIZE if settings.epochs else np.clip(32 * math.sqrt(rows), 400, 6000)
-    return math.ceil(share * steps)
+def _steps(settings: SelectorSettings, rows: int) -> float:
+    return settings.epochs * rows / _BATCH_SIZE if settings.epochs else np.clip(32 * math.sqrt(rows), 400, 6000)
 
 
 def _first_label(rng: np.random.Generator, shape: Shape, scale: float) -> Params:
-    """Each unit starts as a vote for one class. It then rises like a rectifier, and so can learn what is not linear."""
+    """Each hidden unit starts as a vote for one class. It then acts as a rectifier, which is not linear."""
     votes = _AGAINST * (np.arange(shape.hidden) % shape.classes != np.arange(shape.classes)[:, None])
     return {
         "weights": rng.normal(0, scale, (shape.inputs, shape.hidden)),
@@ -190,7 +179,7 @@ def _standard_sample(x: Any) -> np.ndarray:
 
 
 def _with_stand_ins(x: Any, columns: np.ndarray) -> np.ndarray:
-    """Also opens the entries that the open ones explain. They tell the same, and so help against noise and gaps."""
+    """Also opens the entries that a regression on the open ones explains, since they help against noise and gaps."""
     if x.shape[1] > _MOST_BLENDED or 3 * len(kept(columns)) > x.shape[0]:
         return columns
     sample = _standard_sample(x)
@@ -200,7 +189,7 @@ def _with_stand_ins(x: Any, columns: np.ndarray) -> np.ndarray:
 
 
 def _blend(x: Any, inputs: int) -> np.ndarray | None:
-    """Rows that average each column's logit with those of the columns that it correlates with beyond chance."""
+    """The matrix that averages each column's logit with those of the columns that correlate with it beyond chance."""
     if x.shape[1] > _MOST_BLENDED:
         return None
     sample = widened(_standard_sample(x), inputs)
@@ -218,26 +207,13 @@ def _beats_chance(rng: np.random.Generator, logs: np.ndarray, labels: np.ndarray
     return bool(chances[np.arange(len(labels)), labels].sum() > np.quantile(fits, 0.95) + 1e-6)
 
 
-def _run(
-    rng: np.random.Generator,
-    objective: Any,
-    params: Params,
-    examples: Examples,
-    steps: int,
-    rate: float,
-    fixed: Any,
-    *,
-    noise: float = 0.0,
-    decay: float = 0.0,
-    price: float = 0.0,
-    patience: float = 0.0,
-) -> Params:
-    """Draws rows by their weights, at a rate that falls as a cosine. The price is 0 for a share `patience` of steps.
+def _descend(rng: np.random.Generator, objective: Any, params: Params, examples: Examples, stage: _Stage) -> Params:
+    """Adam with a cosine schedule, on batches that are drawn by the rows' weights and only then made dense.
 
-    It steps `learning.trainer` itself, so that the rate and the hyperparameters are traced. Under `learning.train` each
-    fit of a grid search would compile for longer than it trains.
+    `learning.train` takes no sparse rows, and compiles anew for each table and rate. Here the rate and the
+    hyperparameters are traced, so the fits of a grid search share their programs.
     """
-    chunks = math.ceil(steps / _STEPS_AT_ONCE)
+    chunks = math.ceil(stage.steps / _STEPS_AT_ONCE)
     edges = np.cumsum(examples.weights)
     folds = rng.permutation(len(edges)) % FOLDS
     one_hot = np.eye(examples.classes, dtype=np.float32)
@@ -245,36 +221,38 @@ def _run(
     progress = Progress(objective.title, chunks, "step")
     for at in range(chunks):
         rows = np.searchsorted(edges, edges[-1] * rng.random((_STEPS_AT_ONCE, _BATCH_SIZE)), "right")
-        x = widened(dense(examples.x[rows.ravel()]), objective.shape.inputs).reshape(*rows.shape, -1)
-        hyperparameters = np.array([noise, decay, price * (at >= patience * chunks)], np.float32)
-        state.optimiser.hyperparams["learning_rate"] = np.float32(rate * (1 + math.cos(math.pi * at / chunks)) / 2)  # type: ignore[union-attr]
+        x = widened(examples.x[rows.ravel()], objective.shape.inputs).reshape(*rows.shape, -1)
         keys = rng.integers(2**32, size=(_STEPS_AT_ONCE, 2), dtype=np.uint32)
-        state = _chunk(objective, state, keys, (x, one_hot[examples.y[rows]], folds[rows]), hyperparameters, fixed)
+        rate = stage.rate * (1 + math.cos(math.pi * at / chunks)) / 2
+        numbers = np.array([rate, stage.noise, stage.decay, stage.price * (at >= stage.warm_up * chunks)], np.float32)
+        state = _chunk(objective, state, keys, (x, one_hot[examples.y[rows]], folds[rows]), stage.fixed, numbers)
         progress.advance()
     params = jax.device_get(state.params)
     if not all(np.isfinite(array).all() for array in jax.tree.leaves(params)):
-        raise learning.DivergenceError(
-            "Training diverged: some parameters are NaN or infinite. Lower the learning rate."
-        )
+        raise learning.DivergenceError("Training diverged to NaN or infinite parameters. Lower the learning rate.")
     return params
 
 
-def _single(tree: Params) -> Params:
+def _float32(tree: Params) -> Params:
     return jax.tree.map(lambda array: np.asarray(array, np.float32), tree)
 
 
-_first_adam = jax.jit(_ADAM.init, compiler_options=BRIEFLY_COMPILED)
+_first_adam = jax.jit(optax.adam(0.0).init, compiler_options=BRIEFLY_COMPILED)
 
 
 @functools.partial(jax.jit, static_argnums=0, compiler_options=BRIEFLY_COMPILED)
-def _chunk(objective: Any, state: learning.StepState, keys: Any, rows: Any, hyperparameters: Any, fixed: Any) -> Any:
-    def step(state: learning.StepState, own: Any) -> Any:
-        return learning.trainer(objective, _ADAM).step(own[0], state, Batch._make((*own[1], *hyperparameters, fixed)))
+def _chunk(objective: Any, state: learning.StepState, keys: Any, batches: Any, fixed: Any, numbers: Any) -> Any:
+    rate, noise, decay, price = numbers
+    trainer = learning.trainer(objective, optax.adam(rate))
 
-    return jax.lax.scan(step, state, (keys, rows))[0]
+    def step(state: learning.StepState, own: Any) -> Any:
+        key, rows = own
+        return trainer.step(key, state, selection.Batch._make((*rows, fixed, noise, decay, price)))
+
+    return jax.lax.scan(step, state, (keys, batches))[0]
 
 
 @functools.partial(jax.jit, static_argnums=0, compiler_options=BRIEFLY_COMPILED)
 def _held_out(shape: Shape, params: Params, blend: Any, x: Any) -> tuple[jax.Array, jax.Array]:
-    logits = column_logits(params["switches"], blend)
+    logits = selection.column_logits(params["switches"], blend)
     return logits, jax.vmap(shape.log_posterior, (0, None, None))(params["folds"], x, jax.nn.sigmoid(logits)).mean(0)
