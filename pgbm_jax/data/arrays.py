@@ -17,7 +17,7 @@ import numpy as np
 from pgbm_jax import limits
 from pgbm_jax.data import splits
 from pgbm_jax.storage import disk
-from pgbm_jax.support.progress import Say, some, warn
+from pgbm_jax.support.progress import Say, quietly, some, warn
 
 Parts = dict[str, tuple[np.ndarray, np.ndarray]]
 """The (x, y) of "train", and of "valid" and "test" where there are any."""
@@ -34,9 +34,8 @@ _LAROCHELLE_VALID_ROWS = 2_000
 
 def read_npy(path: Path) -> np.ndarray:
     """The array of a .npy file, memory-mapped."""
-    with _reading(path):
-        with path.open("rb") as file:
-            _shape_in_header(file, "it")
+    with _reading(path), path.open("rb") as file:
+        _shape_in_header(file)
         return np.lib.format.open_memmap(path, "r")
 
 
@@ -46,40 +45,22 @@ def read_npz(path: Path, say: Say = warn) -> Parts:
     Names such as X_train, train_x, val_images and testLabels work too, and plain x and y are the training part.
     `say` is told of the arrays that are left over.
     """
-    with _reading(path), _archive(path) as archive:
-        members = _members(archive)
-        keys = _npz_keys(members, "xy")
-        _say_unused(path, "array(s)", members, keys.values(), say)
-        read = {role: _member(archive, members[key]) for role, key in keys.items()}
-        return {part: (read["x", part], read["y", part]) for part in splits.PARTS if ("x", part) in read}
+    with _npz(path, "xy", say) as files:
+        return {part: (_array(files["x", part]), _array(files["y", part])) for axis, part in files if axis == "x"}
 
 
 def read_npz_examples(path: Path, say: Say = warn) -> dict[str, np.ndarray]:
-    """As `read_npz`, for a set that needs no labels: the examples of each part."""
-    with _reading(path), _archive(path) as archive:
-        members = _members(archive)
-        keys = _npz_keys(members, "x")
-        _say_unused(path, "array(s)", members, keys.values(), say)
-        size = sum(math.prod(_member_shape(archive, members[key])) for key in keys.values())
+    """The examples of each part of an .npz file that needs no labels."""
+    with _npz(path, "x", say) as files:
+        size = sum(math.prod(_shape_in_header(file)) for file in files.values())
         limits.check_unpacked("as float32 it", 4 * size)
-        return {part: _member(archive, members[key]) for (_, part), key in keys.items()}
+        return {part: _array(file) for (_, part), file in files.items()}
 
 
 def npz_training_shape(path: Path) -> tuple[int, ...]:
     """The shape of the training examples in an .npz file, from their header."""
-    with _reading(path), _archive(path) as archive:
-        members = _members(archive)
-        return _member_shape(archive, members[_npz_keys(members, "x")["x", "train"]])
-
-
-def read_idx(path: Path) -> np.ndarray:
-    """The array of an idx file, gzipped or not. Browsers unzip them and keep the name, so the name does not count."""
-    with _idx(path) as (file, dtype, shape):
-        size = dtype.itemsize * math.prod(shape)
-        limits.check_unpacked("it", size)
-        if len(body := file.read(size + 1)) != size:
-            raise ValueError(f"it is truncated or too long for the shape {shape} in its header. Fetch it again")
-        return np.frombuffer(body, dtype).reshape(shape)
+    with _npz(path, "x", quietly) as files:
+        return _shape_in_header(files["x", "train"])
 
 
 def read_idx_folder(folder: Path, say: Say = warn) -> Parts:
@@ -100,7 +81,7 @@ def read_idx_folder(folder: Path, say: Say = warn) -> Parts:
         raise ValueError(f"{folder} is missing the idx file of the {' and the '.join(missing)}.")
     limits.check_unpacked(folder, sum(map(_idx_bytes, files.values())))
     _say_unused(folder, "file(s) or folder(s)", [path.name for path in listed], recognised, say)
-    return {part: (read_idx(files[part, "images"]), read_idx(files[part, "labels"])) for part in parts}
+    return {part: (_read_idx(files[part, "images"]), _read_idx(files[part, "labels"])) for part in parts}
 
 
 def read_amat(path: Path, prefix: str = "", say: Say = warn) -> Parts:
@@ -132,12 +113,25 @@ def read_amat(path: Path, prefix: str = "", say: Say = warn) -> Parts:
     return parts
 
 
-def _members(archive: zipfile.ZipFile) -> dict[str, str]:
-    return {name.removesuffix(".npy"): name for name in archive.namelist() if not disk.is_hidden(name)}
+def open_unzipped(path: Path) -> IO[bytes] | gzip.GzipFile:
+    """Opens a file that may be gzipped. Its name does not tell, since browsers unzip a .gz and keep the name."""
+    with path.open("rb") as file:
+        is_gzipped = file.read(2) == b"\x1f\x8b"
+    return gzip.open(path) if is_gzipped else path.open("rb")
+
+
+@contextlib.contextmanager
+def _npz(path: Path, axes: str, say: Say) -> Iterator[dict[tuple[str, str], IO[bytes]]]:
+    """Opens the .npy file of each axis and part, such as ("x", "train")."""
+    with _reading(path), _archive(path) as archive, contextlib.ExitStack() as stack:
+        members = {name.removesuffix(".npy"): name for name in archive.namelist() if not disk.is_hidden(name)}
+        keys = _npz_keys(members, axes)
+        _say_unused(path, "array(s)", members, keys.values(), say)
+        yield {role: stack.enter_context(archive.open(members[key])) for role, key in keys.items()}
 
 
 def _npz_keys(names: Collection[str], axes: str) -> dict[tuple[str, str], str]:
-    """The array that holds the "x" of each part, and its "y" if that is among the `axes`."""
+    """The name of the array for each axis and part. `axes` is "xy", or "x" for a set without labels."""
     candidates: dict[tuple[str, str | None], list[str]] = {}
     for name in names:
         words = [word for word in splits.other_words(name) if word != "set"]
@@ -162,39 +156,29 @@ def _npz_keys(names: Collection[str], axes: str) -> dict[tuple[str, str], str]:
     return keys
 
 
-def _member(archive: zipfile.ZipFile, name: str) -> np.ndarray:
-    key = name.removesuffix(".npy")
-    with archive.open(name) as file:
-        _shape_in_header(file, key)
-        file.seek(0)
-        try:
-            return np.lib.format.read_array(file, allow_pickle=False)
-        except ValueError as error:
-            raise ValueError(f"{key}: {error}") from error
+def _array(file: IO[bytes]) -> np.ndarray:
+    _shape_in_header(file)
+    return np.lib.format.read_array(file, allow_pickle=False)
 
 
-def _member_shape(archive: zipfile.ZipFile, name: str) -> tuple[int, ...]:
-    with archive.open(name) as file:
-        return _shape_in_header(file, name.removesuffix(".npy"))
-
-
-def _shape_in_header(file: IO[bytes], name: str) -> tuple[int, ...]:
+def _shape_in_header(file: IO[bytes]) -> tuple[int, ...]:
+    """Reads the header of a .npy file, refuses an array that would need unpickling, and rewinds the file."""
     is_first_version = np.lib.format.read_magic(file) == (1, 0)
     read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
     shape, _, dtype = read(file)
     if dtype.hasobject:
         raise ValueError(
-            f"{name} holds Python objects, as a pandas column of text does, and those are never unpickled. "
-            "Save text with .astype(str), and numbers with .astype(float)"
+            f"{Path(file.name).stem} holds Python objects, as a pandas column of text does, and those are never "
+            "unpickled. Save text with .astype(str), and numbers with .astype(float)"
         )
+    file.seek(0)
     return shape
 
 
 @contextlib.contextmanager
 def _idx(path: Path) -> Iterator[tuple[IO[bytes] | gzip.GzipFile, np.dtype, tuple[int, ...]]]:
-    """The file at the start of its body, with the type and the shape in its header."""
-    with _reading(path), path.open("rb") as raw:
-        file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+    """Opens an idx file at the start of its body, with the type and the shape from its header."""
+    with _reading(path), open_unzipped(path) as file:
         magic = file.read(4)
         if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _IDX_TYPES:
             raise ValueError("it is not an idx file. Fetch it again")
@@ -204,6 +188,14 @@ def _idx(path: Path) -> Iterator[tuple[IO[bytes] | gzip.GzipFile, np.dtype, tupl
 def _idx_bytes(path: Path) -> int:
     with _idx(path) as (_, dtype, shape):
         return dtype.itemsize * math.prod(shape)
+
+
+def _read_idx(path: Path) -> np.ndarray:
+    with _idx(path) as (file, dtype, shape):
+        size = dtype.itemsize * math.prod(shape)
+        if len(body := file.read(size + 1)) != size:
+            raise ValueError(f"it is truncated or too long for the shape {shape} in its header. Fetch it again")
+        return np.frombuffer(body, dtype).reshape(shape)
 
 
 def _amat_names(path: Path, found: Collection[str]) -> dict[str, str]:
@@ -219,7 +211,7 @@ def _amat_names(path: Path, found: Collection[str]) -> dict[str, str]:
 
 
 def _part_of_file(stem: str) -> str | None:
-    """A file is no class, so here a part may also be named within a word, as in mnisttrain."""
+    """A file cannot be mistaken for a class, so its part may also be named within a word, as in mnisttrain."""
     return splits.part_name(stem) or next((part for part in splits.PARTS if part in stem.lower()), None)
 
 

@@ -5,18 +5,27 @@ import hashlib
 import os
 import shutil
 import tarfile
+import urllib.parse
+import urllib.request
 import zipfile
 import zlib
+from http import HTTPStatus
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
+
+import requests
+from requests.adapters import HTTPAdapter, Retry
 
 from pgbm_jax import limits
-from pgbm_jax.data import _transfer
+from pgbm_jax.data import arrays
 from pgbm_jax.storage import disk
 
 _LISA = "http://www.iro.umontreal.ca/~lisa/icml2007data"
 _MNIST = "https://storage.googleapis.com/cvdf-datasets/mnist"
 _CALTECH = "https://data.caltech.edu/records/mzrjq-6wc02/files"
+_RETRY = Retry(total=4, backoff_factor=1, status_forcelist=(408, 429, 500, 502, 503, 504))
+_TIMEOUT_SECONDS = 60
+_CHUNK_BYTES = 2**16
 
 
 class RemoteFile(NamedTuple):
@@ -50,8 +59,8 @@ DOWNLOADS = {
 def download(name: str, data_dir: os.PathLike[str] | str, mirror: str | None = None) -> list[Path]:
     """Fetches a public data set, unless it is there already.
 
-    A file appears only once its digest matches. A broken transfer is tried again from where it stopped, in this call
-    and in a later one.
+    A file appears only once its digest matches. A busy server is asked up to five times, and a broken transfer goes
+    on from where it stopped for as long as each try gets further. A download that fails leaves nothing behind.
 
     Args:
         name: One of `DOWNLOADS`.
@@ -63,7 +72,7 @@ def download(name: str, data_dir: os.PathLike[str] | str, mirror: str | None = N
     """
     if name not in DOWNLOADS:
         raise ValueError(f"There is no download {name!r}, only {', '.join(DOWNLOADS)}.")
-    if mirror and "://" not in mirror:
+    if mirror and not mirror.lower().startswith(("https://", "http://", "file://")):
         raise ValueError(f"mirror must be a URL that starts with https://, http:// or file://, not {mirror!r}.")
     paths = [_fetch(remote, Path(data_dir).expanduser(), mirror) for remote in DOWNLOADS[name]]
     if name == "caltech101":
@@ -78,32 +87,54 @@ def _fetch(remote: RemoteFile, data_dir: Path, mirror: str | None) -> Path:
             raise FileExistsError(f"{path} exists with another digest than {remote.digest}. Move it away first.")
         return path
     url = f"{(mirror or remote.base_url).rstrip('/')}/{path.name}"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    received = path.with_name(f".{path.name}.download")
-    # Twice, since what an earlier call left may be the start of another file.
-    for _ in range(2):
-        _transfer.complete(received, url)
-        if _matches(received, remote):
-            with disk.replacing(path) as partial:
-                received.rename(partial)
-            return path
-        received.unlink()
-    raise ValueError(
-        f"{url} does not have the digest {remote.digest}: it is incomplete or another file. Try another --mirror."
-    )
+    with disk.replacing(path) as partial:
+        if url.lower().startswith("file://"):
+            shutil.copyfile(urllib.request.url2pathname(urllib.parse.urlparse(url).path), partial)
+        else:
+            _receive(url, partial)
+        if not _matches(partial, remote):
+            raise ValueError(f"{url} does not have the digest {remote.digest}. Try again, or give another --mirror.")
+    return path
+
+
+def _receive(url: str, path: Path) -> None:
+    with requests.Session() as session, path.open("wb") as file:
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, HTTPAdapter(max_retries=_RETRY))
+        # `_RETRY` covers a request up to its headers. This loop covers a body that breaks off.
+        while True:
+            start = file.tell()
+            try:
+                return _append(session, url, file)
+            except requests.RequestException as error:
+                if file.tell() <= start:
+                    raise OSError(f"Could not download {url}: {error}. Try again later, or give a --mirror.") from error
+
+
+def _append(session: requests.Session, url: str, file: BinaryIO) -> None:
+    headers = {"Range": f"bytes={file.tell()}-", "Accept-Encoding": "identity"}
+    with session.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
+        response.raise_for_status()
+        if response.status_code != HTTPStatus.PARTIAL_CONTENT:  # This server sends only whole files.
+            file.seek(0)
+            file.truncate()
+        limits.check_unpacked(url, int(response.headers.get("Content-Length", 0)))
+        for chunk in response.iter_content(_CHUNK_BYTES):
+            file.write(chunk)
+            limits.check_unpacked(url, file.tell())
 
 
 def _matches(path: Path, remote: RemoteFile) -> bool:
     algorithm, _, expected = remote.digest.partition(":")
     try:
-        with gzip.open(path) if remote.path.endswith(".gz") else path.open("rb") as file:
+        with arrays.open_unzipped(path) if remote.path.endswith(".gz") else path.open("rb") as file:
             return hashlib.file_digest(file, algorithm).hexdigest() == expected  # type: ignore[arg-type]
     except (gzip.BadGzipFile, EOFError, zlib.error):
         return False
 
 
 def _unpack_caltech(archive_path: Path, folder: Path) -> Path:
-    """The zip holds one tar of images and one of annotations."""
+    """Unpacks the two tar files in the zip, which hold the images and the annotations."""
     if folder.exists():
         return folder
     with disk.replacing(folder) as partial, zipfile.ZipFile(archive_path) as archive:

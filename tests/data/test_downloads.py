@@ -10,7 +10,7 @@ import zipfile
 import pytest
 
 from pgbm_jax import limits
-from pgbm_jax.data import DOWNLOADS, _transfer, download
+from pgbm_jax.data import DOWNLOADS, arrays, download, downloads
 from pgbm_jax.data.downloads import RemoteFile
 
 WHOLE = bytes(range(100))
@@ -23,6 +23,7 @@ class Site:
     content: bytes = WHOLE
     faults: list = dataclasses.field(default_factory=list)
     has_ranges: bool = True
+    encoding: str = "identity"
     starts: list = dataclasses.field(default_factory=list)
 
 
@@ -37,6 +38,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         elif fault != "hang up":
             self.send_response(206 if start else 200)
             self.send_header("Content-Length", str(len(site.content) - start))
+            self.send_header("Content-Encoding", site.encoding)
             self.end_headers()
             self.wfile.write(site.content[start:][: fault[1]])
 
@@ -45,7 +47,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
 def offer(monkeypatch):
     """Serves a `Site` on loopback as the download of some name, which expects the digest of `expected`."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(_transfer, "_WAITS_SECONDS", (0,) * len(_transfer._WAITS_SECONDS))
+    monkeypatch.setattr(downloads, "_RETRY", downloads._RETRY.new(backoff_factor=0))
+    monkeypatch.setattr(downloads, "_CHUNK_BYTES", 10)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -86,36 +89,29 @@ def test_a_broken_transfer_goes_on_from_where_it_stopped(offer, tmp_path, site, 
     assert names(tmp_path) == ["set.zip"]
 
 
-def test_a_later_call_goes_on_too(offer, tmp_path):
-    site = offer(faults=[("cut", 40), *[503] * 4])
-    with pytest.raises(OSError, match=r"set\.zip: HTTP Error 503.*Run it again to go on"):
-        download("back-rand", tmp_path)
-    assert not (tmp_path / "set.zip").exists()
+def test_what_a_killed_call_left_is_discarded(offer, tmp_path):
+    offer()
+    (tmp_path / ".set.zip.partial").write_bytes(b"other")
     assert download("back-rand", tmp_path)[0].read_bytes() == WHOLE
-    assert site.starts == [0, *[40] * 5]
+    assert names(tmp_path) == ["set.zip"]
 
 
-@pytest.mark.parametrize(("left", "starts"), [(WHOLE, [100]), (b"other", [5, 0]), (2 * WHOLE, [200, 0])])
-def test_whatever_an_earlier_call_left_ends_in_the_right_file(offer, tmp_path, left, starts):
-    site = offer()
-    (tmp_path / ".set.zip.download").write_bytes(left)
-    assert download("back-rand", tmp_path)[0].read_bytes() == WHOLE
-    assert site.starts == starts
-
-
-def test_a_transfer_that_never_gets_further_is_given_up(offer, tmp_path):
-    site = offer(faults=[("cut", 30)] * 20, has_ranges=False)
-    with pytest.raises(OSError, match="closed after 30 of 100 bytes"):
-        download("back-rand", tmp_path)
-    assert len(site.starts) == 5
+@pytest.mark.parametrize("encoding", ["identity", "gzip"])
+def test_a_server_may_call_a_gz_file_an_encoding(offer, tmp_path, encoding):
+    offer(expected=WHOLE, file="set.gz", content=gzip.compress(WHOLE), encoding=encoding)
+    with arrays.open_unzipped(download("back-rand", tmp_path)[0]) as file:
+        assert file.read() == WHOLE
 
 
 @pytest.mark.parametrize(
     ("site", "message", "requests"),
     [
-        ({"content": b"who"}, "does not have the digest", 2),
-        ({"content": gzip.compress(WHOLE)[:10] + b"\xff" * 50, "file": "set.gz"}, "does not have the digest", 2),
+        ({"content": b"who"}, "does not have the digest", 1),
+        ({"content": gzip.compress(WHOLE)[:10] + b"\xff" * 50, "file": "set.gz"}, "does not have the digest", 1),
         ({"faults": [404]}, "Could not download.*404", 1),
+        ({"faults": [503] * 20}, "Could not download.*503.*Try again later", 5),
+        ({"faults": [("cut", 40), *[503] * 20]}, "Could not download.*503", 6),
+        ({"faults": [("cut", 30)] * 20, "has_ranges": False}, "Could not download.*30 bytes read, 70 more", 2),
     ],
 )
 def test_a_failed_download_leaves_no_file(offer, tmp_path, site, message, requests):
