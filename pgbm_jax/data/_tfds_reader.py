@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import importlib.util
 import io
 import math
@@ -16,23 +17,22 @@ from google.protobuf.message import DecodeError
 from PIL import Image
 
 from pgbm_jax import limits
-from pgbm_jax.data import _tfrecord, images, splits
-from pgbm_jax.data.arrays import Parts
-from pgbm_jax.data.dataset import UNLABELLED
-from pgbm_jax.support.progress import Say, some
+from pgbm_jax.data import _tfrecord, image_stacks, images, splits
+from pgbm_jax.data.dataset import UNLABELLED, Dataset, assemble
+from pgbm_jax.support.progress import some
 
 _Format = tfds.core.FileFormat
 _BATCH = 1024
 
 
 class Reader:
-    """Reads the examples and labels of one set. `resized` counts the images that `parts` had to resize."""
+    """Reads the examples and labels of one set, and notes what it resizes or leaves out."""
 
-    def __init__(self, builder: tfds.core.DatasetBuilder, name: str, say: Say):
-        self.resized = 0
+    def __init__(self, builder: tfds.core.DatasetBuilder, name: str):
         self._builder = builder
         self._name = name
-        self._say = say
+        self._notes: list[str] = []
+        self._resized = 0
         self._format = builder.info.file_format or _Format.TFRECORD  # Older sets do not name theirs.
         self._check_format()
         self._x, self._y = self._keys()
@@ -45,17 +45,18 @@ class Reader:
             None in feature.shape and is_grey_or_rgb and feature.np_dtype == np.uint8
         )
 
-    def parts(self) -> Parts:
-        """The (x, y) of "train", and of "valid" and "test" where the set has them."""
+    def load(self, seed: int, bounded: bool) -> Dataset:
+        """The whole set, as `assemble` checks and splits it."""
         chosen = self._split_of_each_part()
         used = [self._builder.info.splits[split] for split in chosen.values()]
         limits.check_unpacked(self._name, sum(split.num_bytes for split in used))
         shape = self._shape(list(chosen.values()))
         limits.check_unpacked(self._name, 4 * sum(split.num_examples for split in used) * math.prod(shape))
         parts = {part: self._arrays(split, shape) for part, split in chosen.items()}
-        if self.resized:
-            self._say(f"{self.resized} images were resized to the commonest size, {shape[1]} x {shape[0]}.")
-        return parts
+        if self._resized:
+            self._notes.append(f"{self._resized} images were resized to the commonest size, {shape[1]} x {shape[0]}.")
+        dataset = assemble(parts, self._name, seed=seed, bounded=bounded, notes=self._notes)
+        return dataclasses.replace(dataset, resized=bool(self._resized))
 
     def _check_format(self) -> None:
         remedy = "Prepare it again with file_format='parquet'."
@@ -80,11 +81,11 @@ class Reader:
             part = splits.part_name(split)
             left_out = f"Left out the split {split}, of {every[split].num_examples:,} examples"
             if part is None:
-                self._say(f"{left_out}: it is not named as one for training, validation or testing.")
+                self._notes.append(f"{left_out}: it is not named as one for training, validation or testing.")
             elif part in chosen:
-                self._say(f"{left_out}: the {part} part is the split {chosen[part]}.")
+                self._notes.append(f"{left_out}: the {part} part is the split {chosen[part]}.")
             elif part != "train" and self._lacks_labels(split):
-                self._say(f"{left_out}: it has no labels.")
+                self._notes.append(f"{left_out}: it has no labels.")
             else:
                 chosen[part] = split
         if "train" not in chosen:
@@ -123,8 +124,8 @@ class Reader:
 
     def _pixels(self, x: Any, shape: tuple[int, ...]) -> np.ndarray:
         image = images.as_image(self._opened(x))
-        self.resized += image.size != (shape[1], shape[0])
-        return images.stack_images([image], (*shape, 1)[:3], resizes=True).reshape(shape)
+        self._resized += image.size != (shape[1], shape[0])
+        return image_stacks.stack([image], (*shape, 1)[:3], resizes=True).reshape(shape)
 
     def _opened(self, x: Any) -> Image.Image:
         if self._are_files:

@@ -16,11 +16,9 @@ import numpy as np
 
 from pgbm_jax import limits
 from pgbm_jax.data import splits
+from pgbm_jax.data.dataset import Parts
 from pgbm_jax.storage import disk
 from pgbm_jax.support.progress import Say, quietly, some, warn
-
-Parts = dict[str, tuple[np.ndarray, np.ndarray]]
-"""The (x, y) of "train", and of "valid" and "test" where there are any."""
 
 _IDX_TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _IDX_NAME = re.compile(r"(.+)[-_.](images|labels)[-_.]idx\d[-_.]ubyte(\.gz)?", re.IGNORECASE)

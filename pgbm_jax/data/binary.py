@@ -9,7 +9,7 @@ import numpy as np
 
 from pgbm_jax.data import arrays
 from pgbm_jax.data.dataset import HELD_OUT_SHARE
-from pgbm_jax.data.variations import read_mnist
+from pgbm_jax.data.variations import data_folder, read_mnist
 
 _MOST_HELD_OUT = 2000
 _LEAST_ROWS = 6
@@ -55,9 +55,7 @@ def load_binary(
     rng = np.random.default_rng(seed)
     notes: list[str] = []
     if str(name) == "mnist":
-        if not (data_dir := data_dir or os.environ.get("PGBM_DATA_DIR")):
-            raise ValueError("mnist needs its files: set --data_dir or PGBM_DATA_DIR, and run: pgbm-download mnist")
-        greys = read_mnist(Path(data_dir).expanduser())
+        greys = read_mnist(data_folder(data_dir))
         parts = {part: rng.integers(255, size=x.shape, dtype=np.uint8) < x for part, (x, _) in greys.items()}
         source = f"mnist, binarised by a draw with seed {seed}"
     else:

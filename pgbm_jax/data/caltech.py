@@ -81,8 +81,8 @@ def split_classes(
     """Random split number `index`: `train_per_class` images of each class, and up to `most_test` others to test on.
 
     A class's split depends only on the seed, the index, its name, its number of files, and which of them are `seen`.
-    Those are images that some other stage has learned from. They are never tested on, and so that every split has
-    enough to test on, half of the others are kept out of its training.
+    `seen` images are those that another stage has learned from, and are never tested on. Half of the unseen images are
+    kept out of training, so that every split has enough to test on.
     """
     train = {}
     test = {}

@@ -1,11 +1,13 @@
 """Reads class folders of images as a classification set."""
 
+import collections
 import dataclasses
 from pathlib import Path
 
 import numpy as np
 
-from pgbm_jax.data import caltech, folders, images, splits
+from pgbm_jax import limits
+from pgbm_jax.data import caltech, folders, image_files, image_stacks, splits
 from pgbm_jax.data.dataset import Dataset, assemble
 from pgbm_jax.support.progress import Say
 
@@ -16,25 +18,26 @@ def load_class_folders(folder: Path, seed: int = 0) -> Dataset:
     trees = _trees(folder, notes.append)
     paths = {part: caltech.flattened(tree)[0] for part, tree in trees.items()}
     every = [path for files in paths.values() for path in files]
-    images.check_set_size(every, folder)
-    (width, height), resized = images.commonest_size(every)
-    if resized:
+    [(pixels, _)] = collections.Counter(map(image_files.pixel_count, every)).most_common(1)
+    limits.check_unpacked(f"{folder}, with {len(every):,} images of {pixels:,} pixels,", 4 * 3 * pixels * len(every))
+    [((width, height), count)] = collections.Counter(map(image_files.image_size, every)).most_common(1)
+    if resized := len(every) - count:
         notes.append(f"{resized} images were resized to the commonest size, {width} x {height}.")
 
-    train = images.stack_images(paths["train"], (height, width, 3), resizes=True)
+    train = image_stacks.stack(paths["train"], (height, width, 3), resizes=True)
     is_grey = (train == train[..., :1]).all()
     shape = (height, width, 1 if is_grey else 3)
     parts = {}
     for part, tree in trees.items():
-        x = train if part == "train" else images.stack_images(paths[part], shape, resizes=True)
+        x = train if part == "train" else image_stacks.stack(paths[part], shape, resizes=True)
         labels = np.array(list(tree))[caltech.flattened(tree)[1]]
         parts[part] = ((x[..., 0] if is_grey else x) / np.float32(255), labels)
-    dataset = assemble(parts, str(folder), seed=seed)
-    return dataclasses.replace(dataset, notes=(*dataset.notes, *notes), resized=bool(resized), scale=255.0)
+    dataset = assemble(parts, str(folder), seed=seed, notes=notes)
+    return dataclasses.replace(dataset, resized=bool(resized), scale=255.0)
 
 
 def _trees(folder: Path, say: Say) -> dict[str, caltech.Classes]:
-    """The classes of each part."""
+    """The image files of each class, for each part."""
     divided = splits.split_folders(folder, say)
     if divided and (folder / splits.BACKGROUND).is_dir():
         say(f"Left out {folder / splits.BACKGROUND}, which is in no split.")

@@ -3,8 +3,7 @@
 import dataclasses
 import hashlib
 import math
-import os
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,11 @@ MOST_CHANNELS = 4
 _LEAST_SIDE = 10  # Of the square into which flat rows may fold.
 _ROWS_FOLDED = 1000
 _LEAST_T = 4.0  # The t statistic at which neighbours count as alike.
+_ROUNDING = 1e-6
 _UNLABELLED_TEXTS = ("-1", "-1.0", "")
+
+Parts = dict[str, tuple[np.ndarray, np.ndarray]]
+"""The (x, y) of "train", and of "valid" and "test" where there are any."""
 
 
 class Part(NamedTuple):
@@ -27,12 +30,13 @@ class Part(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """Labels are positions in `classes`, or -1: an unlabelled training row, or a class that training never saw.
+    """The three parts of a classification set.
 
+    Labels are positions in `classes`, or -1 for an unlabelled training row or a class that training never saw.
     `source` says where the data came from, and `notes` what was done to it. `clean_test` holds the test images
-    without their clutter where those are known, for scoring switches. Images have their channels last, and
-    `channels_first` tells whether the source had them first. `scale` is what the source's integers were divided by,
-    and `dtype` is the type that its training examples had.
+    without their clutter, if known, for scoring switches. Images have their channels last, and `channels_first` tells
+    whether the source had them first. `scale` is the divisor of the source's integers, and `dtype` is the type of the
+    source's training examples.
     """
 
     train: Part
@@ -65,29 +69,31 @@ class Dataset:
         return dataclasses.replace(self, train=Part(self.train.x, fewer))
 
 
-def assemble(
-    parts: Mapping[str, tuple[np.ndarray, np.ndarray]], source: str, *, seed: int = 0, bounded: bool = True
-) -> Dataset:
-    """Checks the (x, y) of "train", and of "valid" and "test" if given. Missing parts are split off the first.
+def assemble(parts: Parts, source: str, *, seed: int = 0, bounded: bool = True, notes: Sequence[str] = ()) -> Dataset:
+    """Checks the parts that a reader found, and splits any missing ones off the training part.
 
-    The scale and the layout are decided once, for all parts. Unless `bounded`, no value is scaled.
+    The scale and the layout are decided once, for all parts. Unless `bounded`, no value is scaled. The reader's
+    `notes` end those of the set.
     """
-    # Training decides the scale, unless only later parts hold integers.
-    integers = [x for x, _ in (parts["train"], *parts.values()) if x.dtype.kind in "ui"]
-    deciding = integers[:1] if parts["train"][0].dtype.kind in "ui" else integers
-    scale = max(map(integer_scale, deciding), default=1.0) if bounded else 1.0
-    checked = {name: _checked_part(source, name, *part, bounded, scale) for name, part in parts.items()}
-    shape = checked["train"].x.shape[1:]
+    scale = _common_scale(parts) if bounded else 1.0
+    shape, dtype = parts["train"][0].shape[1:], parts["train"][0].dtype.name
+    checked = {}
+    for name, (x, y) in parts.items():
+        x = as_inputs(x, f"{source}: x_{name}", bounded, scale)
+        y = _as_labels(y, f"{source}: y_{name}")
+        if len(x) != len(y):
+            raise ValueError(f"{source}: the lengths differ: x_{name} has {len(x)} examples, y_{name} {len(y)} labels.")
+        checked[name] = Part(_channels_last(x, shape, f"{source}: x_{name}"), y)
     classes = np.unique(checked["train"].y[_is_labelled(checked["train"].y)])
     if len(classes) < 2:
         found = "a single class" if len(classes) else "no labels"
         raise ValueError(f"{source}: y_train has {found}, and two classes are needed. A label of -1 means none.")
 
-    notes = []
-    if is_channels_first(shape):
-        notes.append(f"Examples of shape {shape} were read as images with their channels first.")
+    said = []
+    if channels_first := is_channels_first(shape):
+        said.append(f"Examples of shape {shape} were read as images with their channels first.")
     if scale > 255:
-        notes.append(f"The values were read as those of 16-bit images, and divided by {scale:.0f}.")
+        said.append(f"The values were read as those of 16-bit images, and divided by {scale:.0f}.")
     for name, (x, y) in checked.items():
         if (y.dtype.kind == "U") != (classes.dtype.kind == "U"):
             raise ValueError(f"{source}: of y_train and y_{name}, one holds text and the other numbers.")
@@ -95,9 +101,8 @@ def assemble(
         seen = classes[places] == y
         if name != "train" and not seen.all():
             unseen = ", ".join(map(str, np.unique(y[~seen])[:5]))
-            notes.append(f"y_{name} has classes that training never saw ({unseen}): their rows count as errors.")
-        labels = np.where(seen, places, UNLABELLED).astype(np.int32)
-        checked[name] = Part(_laid_out(x, shape, f"{source}: x_{name}"), labels)
+            said.append(f"y_{name} has classes that training never saw ({unseen}): their rows count as errors.")
+        checked[name] = Part(x, np.where(seen, places, UNLABELLED).astype(np.int32))
 
     rng = np.random.default_rng(seed)
     for name, word in (("test", "test"), ("valid", "validation")):
@@ -108,14 +113,14 @@ def assemble(
                 raise ValueError(f"{source}: too few labelled examples in each class to split off a {word} part.")
             checked["train"] = Part(x[~rows], y[~rows])
             checked[name] = Part(x[rows], y[rows])
-            notes.append(f"No {word} part was given, so a stratified one of {rows.sum()} examples was split off.")
+            said.append(f"No {word} part was given, so a stratified one of {rows.sum()} examples was split off.")
     train, valid, test = checked["train"], checked["valid"], checked["test"]
-    dataset = Dataset(train, valid, test, classes, source, tuple(notes), scale=scale)
-    return dataclasses.replace(dataset, channels_first=is_channels_first(shape), dtype=parts["train"][0].dtype.name)
+    notes = (*said, *notes)
+    return Dataset(train, valid, test, classes, source, notes, scale=scale, channels_first=channels_first, dtype=dtype)
 
 
 def are_images(x: np.ndarray) -> bool:
-    """Whether examples are images. This is the one rule for that.
+    """Whether examples are images, by the one rule that all commands and estimators use.
 
     They are if they have two or three axes. Flat rows are if they fold into a square of 10 x 10 or more, in which a
     value is more like its neighbours, both across and down, than like the value half a line away.
@@ -189,8 +194,8 @@ def held_out(rng: np.random.Generator, labels: np.ndarray) -> np.ndarray:
     return mask
 
 
-def check_examples(x: np.ndarray, name: os.PathLike[str] | str) -> None:
-    """Refuses all but rows or images of finite numbers."""
+def check_examples(x: np.ndarray, name: str) -> None:
+    """Refuses anything but rows or images of finite numbers."""
     if x.dtype.kind not in "buif":
         raise ValueError(f"{name} must hold real numbers, not {x.dtype}.")
     if not x.size:
@@ -206,42 +211,42 @@ def squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(size for size in shape if size != 1)
 
 
-def as_inputs(
-    x: np.ndarray, name: os.PathLike[str] | str, bounded: bool = True, scale: float | None = None
-) -> np.ndarray:
-    """Examples as finite float32.
-
-    If `bounded`, integers are divided by `scale`, by default their own `integer_scale`, and all must lie in [0, 1].
-    """
-    check_examples(x, name)
-    low, high = float(x.min()), float(x.max())
-    if max(-low, high) > float(np.finfo(np.float32).max):
-        raise ValueError(f"{name} holds values too large for float32.")
-    divisor = (scale or integer_scale(x)) if bounded and x.dtype.kind in "ui" else 1.0
-    if bounded and (low < -1e-6 or high > divisor + 1e-6):
-        if divisor < integer_scale(x):
-            raise ValueError(
-                f"{name} holds integers up to {high:g}, and those of training go no higher than {divisor:g}. "
-                "Save all parts on one scale."
-            )
+def check_intensities(x: np.ndarray, name: str) -> None:
+    """Refuses values that binary units cannot take."""
+    if x.min() < -_ROUNDING or x.max() > 1 + _ROUNDING:
         raise ValueError(
-            f"{name} holds values from {low:g} to {high:g}, outside the [0, 1] of binary units. "
+            f"{name} holds values from {x.min():g} to {x.max():g} once scaled, outside the [0, 1] of binary units. "
             "Divide 0 to 255 values by 255 or save them as uint8, or use Gaussian units."
         )
+
+
+def as_inputs(x: np.ndarray, name: str, bounded: bool, scale: float) -> np.ndarray:
+    """Examples as finite float32, with integers divided by `scale`. If `bounded`, all must then lie in [0, 1]."""
+    check_examples(x, name)
+    if max(-float(x.min()), float(x.max())) > float(np.finfo(np.float32).max):
+        raise ValueError(f"{name} holds values too large for float32.")
+    if bounded and scale < integer_scale(x):
+        raise ValueError(
+            f"{name} holds integers up to {x.max()}, and those of training go no higher than {scale:g}. "
+            "Save all parts on one scale."
+        )
     floats = np.ascontiguousarray(x, np.float32)
-    return floats if divisor == 1 else floats / np.float32(divisor)
+    if x.dtype.kind in "ui":
+        floats /= np.float32(scale)
+    if bounded:
+        check_intensities(floats, name)
+    return floats
 
 
-def _checked_part(source: str, name: str, x: np.ndarray, y: np.ndarray, bounded: bool, scale: float) -> Part:
-    x = as_inputs(x, f"{source}: x_{name}", bounded, scale)
-    y = _as_labels(y, f"{source}: y_{name}")
-    if len(x) != len(y):
-        raise ValueError(f"{source}: the lengths differ: x_{name} has {len(x)} examples and y_{name} {len(y)} labels.")
-    return Part(x, y)
+def _common_scale(parts: Parts) -> float:
+    """The divisor of all integers. The training part decides it, unless only other parts hold integers."""
+    if parts["train"][0].dtype.kind in "ui":
+        return integer_scale(parts["train"][0])
+    return max(integer_scale(x) for x, _ in parts.values())
 
 
-def _laid_out(x: np.ndarray, training_shape: tuple[int, ...], name: str) -> np.ndarray:
-    """Examples in the shape of training's, with their channels last. Flat rows are in the order of training's."""
+def _channels_last(x: np.ndarray, training_shape: tuple[int, ...], name: str) -> np.ndarray:
+    """Examples in the training shape, with their channels last. Flat rows are unfolded to that shape first."""
     given = x.shape[1:]
     wanted = (*training_shape[1:], training_shape[0]) if is_channels_first(training_shape) else training_shape
     if math.prod(given) == math.prod(wanted):

@@ -1,4 +1,4 @@
-"""What the values of examples mean. That follows from the training examples and an array's type, and nothing else."""
+"""The scale of a later example, which follows from the training examples and its own type, and from nothing else."""
 
 import dataclasses
 
@@ -13,17 +13,17 @@ _TAIL = 0.02  # Up to this share of the values may be stray at either end of the
 
 @dataclasses.dataclass(frozen=True)
 class Encoding:
-    """How the training examples were written down.
+    """The scale, type and layout of the training examples.
 
     Attributes:
-        scale: What their integers were divided by. It is 1 if they were fractions, or only 0 and 1.
-        channels_first: They came as [channels, height, width], and so do flat rows.
-        dtype: Their type. A later array of that type is on their scale.
-        white: The top of their range, once divided: 1, 255 or 65535, or 0 if they were no intensities.
-        pixels: They were intensities, so booleans and unsigned 8 or 16 bits are converted to their depth.
-        binary: They were all 0 or 1, so a later integer 1 is white, and not nearly black.
-        counts: They were a table's integers below `scale`, so a later whole float is divided too.
-        deep: 16-bit image files are read with all their bits. A model of bytes has never seen more than 8.
+        scale: The divisor of their integers. It is 1 for fractions, and for only 0 and 1.
+        channels_first: Whether they came as [channels, height, width]. Later flat rows are then in that order.
+        dtype: Their type. A later array of the same type is on the same scale.
+        white: The value of white after dividing: 1, 255 or 65535, or 0 if the values are not intensities.
+        pixels: Whether they were intensities. Later booleans, uint8 and uint16 are then converted to their bit depth.
+        binary: Whether they were all 0 or 1. A later integer 1 is then white, and not nearly black.
+        counts: Whether they were a table's integers below `scale`. A later whole float is then divided too.
+        deep: Whether 16-bit image files are read with all their bits. A model trained on 8 bits reads them at 8.
     """
 
     scale: float = 1.0
@@ -36,7 +36,7 @@ class Encoding:
     deep: bool = False
 
     def fitted(self, x: np.ndarray, scaled: bool) -> "Encoding":
-        """Completes what a reader knows, from the training examples. Those of a `scaled` model may have any range."""
+        """Sets the fields from `white` on, from the training examples. They may have any range if `scaled`."""
         is_whole = all(not (example % 1).any() for example in x)
         if scaled:
             white = _fitting_white(*((float(x.min()), float(x.max())) if is_whole else usual_range(x)), is_whole)
@@ -53,7 +53,7 @@ class Encoding:
         )
 
     def decoded(self, x: np.ndarray) -> np.ndarray:
-        """Examples on the scale of the training examples, once those were divided."""
+        """Brings examples to the scale that the training examples have after dividing."""
         if not self.pixels:
             is_count = x.dtype.kind in "ui" or (self.counts and x % 1 == 0)
             return x if self.scale == 1 else np.where(is_count, x / np.float32(self.scale), x)
@@ -66,7 +66,7 @@ class Encoding:
         return x if white == self.white else x / np.float32(white / self.white)
 
     def refuse_another_scale(self, x: np.ndarray, white: float) -> None:
-        """A cast keeps the values and changes their type, and would so make an image all black or all white."""
+        """Refuses pixels that were cast to another type and not rescaled, and would read as all black or white."""
         rows = x.reshape(len(x), -1)
         lowest, highest = rows.min(1), rows.max(1)
         if x.dtype.kind == "f" and white > 1:
@@ -85,7 +85,7 @@ class Encoding:
 
 
 def bits(x: np.ndarray) -> np.ndarray:
-    """Masks, whose integers are 0 and either 1 or white."""
+    """Turns masks of 0 and either 1 or white into float bits, and refuses greys."""
     is_on = (x == 1) | (x == _WHITES.get(x.dtype.name, _WHITES["uint8"]))
     if (is_grey := ~is_on & (x != 0)).any():
         raise ValueError(
@@ -107,7 +107,7 @@ def usual_range(x: np.ndarray) -> tuple[float, float]:
 
 
 def _fitting_white(lowest: float, highest: float, is_whole: bool) -> int:
-    """Values with fractions are pixels of 8 or 16 bits only if they reach the upper half of that range."""
+    """The least white that holds the values, or 0. Fractions count as 8 or 16 bits only if they pass half of it."""
     for white in _WHITES.values():
         if lowest >= -_ROUNDING and highest <= white * (1 + _ROUNDING):
             return white if white == 1 or is_whole or highest > white / 2 else 0

@@ -13,7 +13,7 @@ from PIL import Image
 from pgbm_jax.storage import disk, outputs
 from pgbm_jax.support.progress import Say, some, warn
 
-# A file named as one of these counts as an image even if it is broken, and one that holds these whatever its name.
+# A file with the suffix of one of these formats is an image even if broken. So is their content under any suffix.
 _USUAL_FORMATS = ("JPEG", "PNG", "GIF", "TIFF", "WEBP", "AVIF", "BMP", "PPM", "JPEG2000")
 # Pillow knows these by name, and cannot decode them by itself.
 _UNDECODED_FORMATS = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
@@ -39,7 +39,7 @@ def list_images(folder: os.PathLike[str] | str, say: Say = warn) -> list[Path]:
     Args:
         folder: Where to look. Links are followed, unless they lead back up.
         say: Is told of the files that are no images, and of earlier workdirs and predictions, which are all passed
-            over. Hidden files and those of file browsers go without saying.
+            over. Hidden files and those of file browsers are passed over in silence.
 
     Returns:
         Every file that Pillow reads, whatever its suffix.
@@ -129,6 +129,6 @@ def _formats() -> dict[str, str]:
 
 
 def _examples(folder: Path, paths: Sequence[Path]) -> str:
-    """One of each suffix comes first, so that a few .heic files do not hide behind many .txt files."""
+    """A few names for a message. One of each suffix comes first, so that .heic files do not hide behind .txt files."""
     firsts = sorted({path.suffix.lower(): path for path in reversed(paths)}.values())
     return some([path.relative_to(folder).as_posix() for path in dict.fromkeys([*firsts, *paths])])

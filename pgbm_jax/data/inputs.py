@@ -14,8 +14,8 @@ import numpy as np
 from PIL import Image
 
 from pgbm_jax import limits
-from pgbm_jax.data import images
-from pgbm_jax.data.dataset import check_examples, integer_scale, is_channels_first, squeezed
+from pgbm_jax.data import image_stacks, images
+from pgbm_jax.data.dataset import check_examples, check_intensities, integer_scale, is_channels_first, squeezed
 from pgbm_jax.data.encoding import Encoding, bits, usual_range
 
 Examples = Any
@@ -46,7 +46,7 @@ class Inputs:
     def fit(
         cls, x: np.ndarray, *, scaled: bool = False, bounded: bool = True, known: Encoding | None = None
     ) -> "Inputs":
-        """The inputs of a model that trains on `x`. `known` tells what a reader has already done to it."""
+        """The preprocessor of a model that trains on `x`. `known` tells how a reader has already scaled `x`."""
         check_examples(x, "The input")
         turned = known is None and is_channels_first(x.shape[1:])
         x = np.moveaxis(x, 1, -1) if turned else x
@@ -58,7 +58,8 @@ class Inputs:
         """The inputs [examples, *shape]."""
         values = self._values(x)
         if self.scaling is None:
-            return _intensities(values)
+            check_intensities(values, "The input")
+            return np.ascontiguousarray(values, np.float32)
         scaled = (values.reshape(len(values), -1).astype(float) - self.scaling["mean"]) / self.scaling["deviation"]
         bounds = (0, 1) if self.bounded else (-_FARTHEST_DEVIATIONS, _FARTHEST_DEVIATIONS)
         return scaled.clip(*bounds).astype(np.float32).reshape(values.shape)
@@ -105,7 +106,7 @@ class Inputs:
         return np.moveaxis(x.reshape(len(x), *self._before(move)), *move)
 
     def as_given(self, values: np.ndarray, x: np.ndarray) -> np.ndarray:
-        """A number for each input, laid out as the `examples` x are. Images that were converted keep `shape`."""
+        """Puts per-input `values`, such as switches, in the layout of `x`. For files, the layout is `shape`."""
         values = values.reshape(len(values), *self.shape)
         if (axes := self._axes(x)) is None:
             return values
@@ -125,7 +126,7 @@ class Inputs:
         return self._from_images(x) if self._axes(x) is None else self.encoding.decoded(self.laid_out(x))
 
     def _axes(self, x: np.ndarray) -> tuple[int, int] | None:
-        """Which axis moves where to give `shape`, if `x` holds this model's values in some order."""
+        """The source and destination for `np.moveaxis` that give `x` the layout of `shape`. None if no move does."""
         if x.ndim < 2 or math.prod(x.shape[1:]) != math.prod(self.shape):
             return None
         given = squeezed(x.shape[1:])
@@ -139,7 +140,7 @@ class Inputs:
         return None
 
     def _before(self, move: tuple[int, int]) -> tuple[int, ...]:
-        """The shape of an example that has `shape` after this move."""
+        """The shape that an example must have, so that this move gives it `shape`."""
         return np.moveaxis(np.empty((0, *self.shape)), move[1], move[0]).shape[1:]
 
     @property
@@ -161,7 +162,7 @@ class Inputs:
             raise ValueError(f"The model takes examples of shape {self.shape}, which are no images. Give it an array.")
         if not self.encoding.white:
             raise ValueError("The model was trained on values that are no pixel intensities. Give it such an array.")
-        pixels = images.stack_images(sources, self._picture_shape, self.resizes, self.encoding.deep)
+        pixels = image_stacks.stack(sources, self._picture_shape, self.resizes, self.encoding.deep)
         pixels = np.moveaxis(pixels, -1, 1) if is_channels_first(self.shape) else pixels
         pixels = pixels.reshape(len(pixels), *self.shape)
         if self.encoding.binary:  # A mask may be saved with 0 and 1 for its two values, as its array would be.
@@ -170,41 +171,31 @@ class Inputs:
 
 
 def as_array(x: Examples) -> Any:
-    """Image files and PIL images as one array, of the first one's size and depth, and grey if all are. Else `x`."""
+    """Stacks files and PIL images at the first one's size and depth, in grey if all are. Other input is unchanged."""
     if not (sources := pictures(x)):
         return x
     width, height = images.as_image(sources[0]).size
     limits.check_unpacked(f"A set of {len(sources)} images", 4 * len(sources) * height * width * 3)
-    pixels = images.stack_images(
-        sources, (height, width, 3), resizes=False, deep=images.as_16_bits(sources[0]) is not None
-    )
+    is_deep = images.as_16_bits(sources[0]) is not None
+    pixels = image_stacks.stack(sources, (height, width, 3), resizes=False, deep=is_deep)
     return pixels[..., 0] if (pixels == pixels[..., :1]).all() else pixels
 
 
 def stacked_arrays(x: Examples) -> np.ndarray:
-    """An array itself, or a list of examples of one shape as an array."""
+    """`x` as an array. A list of examples of differing shapes is refused."""
     if isinstance(x, list | tuple) and len(shapes := list(dict.fromkeys(map(np.shape, x)))) > 1:
         raise ValueError(f"The examples differ in shape: {shapes[0]} and {shapes[1]}. Give them all one shape.")
     return np.asanyarray(x)
 
 
 def pictures(x: Examples) -> Sequence[Any]:
-    """The paths and PIL images that `x` is or lists, if it is not made of numbers."""
+    """`x` as a list of paths and PIL images. Empty if `x` holds numbers."""
     kinds = (str, os.PathLike, Image.Image)
     if isinstance(x, kinds):
         return [x]
     is_column = getattr(x, "ndim", 0) == 1 and np.asarray(x).dtype.kind in "OU"
     is_list = is_column or isinstance(x, list | tuple)
     return list(x) if is_list and any(isinstance(one, kinds) for one in x) else []
-
-
-def _intensities(x: np.ndarray) -> np.ndarray:
-    if x.min() < -1e-6 or x.max() > 1 + 1e-6:
-        raise ValueError(
-            f"The input has values from {x.min():g} to {x.max():g} once scaled, outside the [0, 1] of binary units. "
-            "Divide 0 to 255 values by 255 or save them as uint8, or use Gaussian units."
-        )
-    return np.ascontiguousarray(x, np.float32)
 
 
 def _moments(x: np.ndarray) -> Scaling:

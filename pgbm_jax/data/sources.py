@@ -1,19 +1,23 @@
 """Turns the name or path of a data set into its three parts."""
 
-import dataclasses
 import os
 from pathlib import Path
 
 from pgbm_jax.data import arrays
 from pgbm_jax.data.class_folders import load_class_folders
 from pgbm_jax.data.dataset import Dataset, assemble
-from pgbm_jax.data.variations import VARIATIONS, load_demo, load_variation, read_mnist
+from pgbm_jax.data.variations import VARIATIONS, data_folder, load_demo, load_variation, read_mnist
 
 
 def load_dataset(
     name: os.PathLike[str] | str, *, data_dir: os.PathLike[str] | str | None = None, seed: int = 0, bounded: bool = True
 ) -> Dataset:
     """Loads a classification set.
+
+    In an .npz, names such as X_train, train_x, val_images and testLabels work too, and plain x and y are the training
+    part. Without a validation file, an .amat of 12,000 training rows ends in 2,000 for validation. A set of class
+    folders is grey if all its training images are. The labels -1, "-1" and "" mark unlabelled training rows, and a test
+    class that training never saw counts as errors.
 
     Args:
         name: "demo", "mnist", one of `VARIATIONS`, "tfds:NAME", or the path of an .npz, of a folder or zip of .amat
@@ -38,26 +42,25 @@ def load_dataset(
         ((16, 8, 8, 3), 255.0, ['cat', 'dog'])
     """
     name = str(name)
-    data_dir = data_dir or os.environ.get("PGBM_DATA_DIR")
     if name == "demo":
         return load_demo(seed)
     if name.startswith("tfds:"):
         from pgbm_jax.data import tfds
 
-        return tfds.load_prepared(name.removeprefix("tfds:"), data_dir, seed, bounded)
+        return tfds.load_prepared(
+            name.removeprefix("tfds:"), data_dir or os.environ.get("PGBM_DATA_DIR"), seed, bounded
+        )
     path = Path(name).expanduser()
     if name and name not in VARIATIONS and path.exists():
         return _load_path(path, name, seed, bounded)
     if name == "caltech101":
         raise ValueError("caltech101 holds photographs: give its 101_ObjectCategories to pgbm-recognize as --images.")
-    if name not in (*VARIATIONS, "mnist"):
-        known = ", ".join(("demo", "mnist", *VARIATIONS))
-        raise FileNotFoundError(f"The dataset {name!r} is neither a path nor {known} or tfds:NAME.")
-    if not data_dir:
-        raise ValueError(f"{name} needs MNIST's files: set --data_dir or PGBM_DATA_DIR, and run: pgbm-download mnist")
     if name == "mnist":
-        return assemble(read_mnist(Path(data_dir).expanduser()), name, seed=seed, bounded=bounded)
-    return load_variation(name, Path(data_dir).expanduser(), seed)
+        return assemble(read_mnist(data_folder(data_dir)), name, seed=seed, bounded=bounded)
+    if name in VARIATIONS:
+        return load_variation(name, data_folder(data_dir), seed)
+    known = ", ".join(("demo", "mnist", *VARIATIONS))
+    raise FileNotFoundError(f"The dataset {name!r} is neither a path nor {known} or tfds:NAME.")
 
 
 def _load_path(path: Path, name: str, seed: int, bounded: bool) -> Dataset:
@@ -73,5 +76,4 @@ def _load_path(path: Path, name: str, seed: int, bounded: bool) -> Dataset:
             f"The dataset {path} is neither an .npz, a zip of .amat files nor a folder. "
             "Name the folder that holds .amat or idx files, and unpack an archive of images."
         )
-    dataset = assemble(parts, name, seed=seed, bounded=bounded)
-    return dataclasses.replace(dataset, notes=(*dataset.notes, *notes))
+    return assemble(parts, name, seed=seed, bounded=bounded, notes=notes)

@@ -40,7 +40,7 @@ def part_name(name: str) -> str | None:
 
 
 def other_words(name: str) -> list[str]:
-    """The words of a name, in lower case, but for that of its part."""
+    """The words of a name in lower case, without any word that names a part."""
     return [word for word in _words(name) if word not in _PART_OF_WORD]
 
 
@@ -106,7 +106,7 @@ def _are_splits(folder: Path, tree: _Tree, named: Sequence[str]) -> bool:
     others = [inner[name] for name in tree if name not in named]
     if not others:
         return any(inner.values()) or [(part_name(name), _subject(name)) for name in named] == [("train", ())]
-    # One such name beside others is a split only if it holds class folders, and they hold none or the same.
+    # A lone "train" is a split only if it holds class folders, and its siblings hold none or the same ones.
     classes = set().union(*(inner[name] for name in named if not _subject(name)))
     return len(classes) > 1 and (not any(others) or classes in others)
 

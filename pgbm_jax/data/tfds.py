@@ -1,6 +1,5 @@
 """TensorFlow Datasets, without TensorFlow: builders for our data sets, and a reader of prepared ones."""
 
-import dataclasses
 import os
 import sys
 from collections.abc import Iterator
@@ -13,12 +12,10 @@ from tensorflow_datasets.core import read_only_builder
 
 from pgbm_jax.data import caltech, images
 from pgbm_jax.data._tfds_reader import Reader
-from pgbm_jax.data.arrays import Parts
-from pgbm_jax.data.dataset import Dataset, assemble
+from pgbm_jax.data.dataset import Dataset
 from pgbm_jax.data.variations import VARIATIONS, load_variation
-from pgbm_jax.support.progress import warn
 
-__all__ = ["Caltech101Boxes", "MnistVariations", "load_prepared", "read_prepared"]
+__all__ = ["Caltech101Boxes", "MnistVariations", "load_prepared"]
 
 # Neither needs TensorFlow to be written, but TFDS has ArrayRecord on Linux only.
 _FILE_FORMAT = "array_record" if sys.platform == "linux" else "parquet"
@@ -114,6 +111,9 @@ def load_prepared(
 ) -> Dataset:
     """Loads a classification set that is prepared as TFRecord, ArrayRecord or Parquet. Nothing is downloaded.
 
+    Examples and labels are the set's supervised keys, or else its features "image" and "label". Splits become parts by
+    the words in their names, and the plainest name wins. A validation or test split without labels is left out.
+
     Args:
         name: Its name in TFDS, such as "mnist" or "mnist_variations/back-rand".
         data_dir: A folder to look in before TFDS's own.
@@ -124,16 +124,7 @@ def load_prepared(
         Its three parts, with TFDS's labels as the classes. Images of differing sizes are resized to the commonest.
         The `notes` say so, and name every split that is not used.
     """
-    source = f"tfds:{name}"
-    notes: list[str] = []
-    reader = Reader(_prepared(name, data_dir), source, notes.append)
-    dataset = assemble(reader.parts(), source, seed=seed, bounded=bounded)
-    return dataclasses.replace(dataset, notes=(*dataset.notes, *notes), resized=bool(reader.resized))
-
-
-def read_prepared(name: str, data_dir: os.PathLike[str] | str | None = None) -> Parts:
-    """The unscaled (x, y) of each part that a prepared set has. What `load_prepared` notes is logged as a warning."""
-    return Reader(_prepared(name, data_dir), f"tfds:{name}", warn).parts()
+    return Reader(_prepared(name, data_dir), f"tfds:{name}").load(seed, bounded)
 
 
 def _prepared(name: str, data_dir: os.PathLike[str] | str | None) -> tfds.core.DatasetBuilder:

@@ -40,7 +40,7 @@ def linear_kernel(features: np.ndarray) -> np.ndarray:
 
 
 def fit_dual_svm(rng: np.random.Generator, kernel: np.ndarray, labels: np.ndarray, whiten: bool = True) -> DualSVM:
-    """One-vs-rest. A sixth of the rows choose the cost, and then all are fitted."""
+    """Fits one-vs-rest SVMs. A held-out sixth of the rows chooses the cost C, and then all rows are fitted."""
     held = held_out(rng, labels)
     power = 0.5 if whiten else 0
     errors = {}
@@ -76,7 +76,7 @@ class _Whitened:
         self._kernel = (axes * self._gains * variances) @ axes.T
 
     def fit(self, labels: np.ndarray, cost: float) -> tuple[DualSVM, bool]:
-        """The SVM in terms of the rows as they were, and whether no row is at the bound of its coefficient."""
+        """The SVM for the unwhitened kernel, and whether its margin is hard: no dual coefficient reaches the cost."""
         with sklearn.config_context(assume_finite=True):
             fits = Parallel(n_jobs=-1, prefer="threads")(
                 delayed(SVC(C=cost, kernel="precomputed").fit)(self._kernel, labels == label)

@@ -76,7 +76,7 @@ def written_by_us(folder: Path) -> set[str]:
 
 @contextlib.contextmanager
 def _claimed(folder: Path) -> Iterator[Path]:
-    """Locks the folder, and yields a scratch folder in it. A folder that was made in vain is removed again."""
+    """Locks the folder, and yields a scratch folder in it. A new folder that stays empty is removed again."""
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -114,7 +114,10 @@ def _check_untouched(folder: Path, names: Collection[str], record: str) -> None:
 
 
 def _swap(folder: Path, fresh: Path, names: Collection[str], record: str) -> None:
-    """The first of `names` leave first and arrive last, so a result that has its table is whole even after a crash."""
+    """Moves the old result out and the fresh one in, and undoes that on an error.
+
+    The first of `names` leaves first and arrives last, so a result that has this file is whole even after a crash.
+    """
     new = _digested(fresh, os.listdir(fresh))
     old = _recorded(folder / record)
     order = list(dict.fromkeys([*names, *sorted(name.partition("/")[0] for name, _ in old | new)]))
@@ -134,7 +137,7 @@ def _swap(folder: Path, fresh: Path, names: Collection[str], record: str) -> Non
 
 
 def _files(folder: Path, names: Collection[str]) -> list[str]:
-    """The files and links among these entries and below them, but for a file browser's."""
+    """The files and links among these entries and below them, without files such as Thumbs.db."""
     found = []
     for name in sorted(names):
         path = folder / name

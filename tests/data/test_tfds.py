@@ -10,6 +10,7 @@ from PIL import Image
 
 from pgbm_jax import limits
 from pgbm_jax.data import caltech, images, load_dataset
+from pgbm_jax.data.dataset import assemble
 from tests import references, samples
 
 pytest.importorskip("tensorflow_datasets")
@@ -40,13 +41,12 @@ def prepare(folder, splits, image):
 
 
 def test_an_ordinary_mnist_reads_back():
-    parts = tfds.read_prepared("mnist", WRITTEN_BY_TENSORFLOW)
-    assert list(parts) == ["train", "test"]
-    for split, (x, y) in parts.items():
-        assert_array_equal(x, references.tfds_digits(split)[0], strict=True)
-        assert_array_equal(y, references.tfds_digits(split)[1])
     dataset = load_dataset("tfds:mnist", data_dir=WRITTEN_BY_TENSORFLOW)
-    assert_array_equal(dataset.test.x, np.float32(parts["test"][0]) / 255)
+    parts = {split: references.tfds_digits(split) for split in ("train", "test")}
+    expected = assemble(parts, "mnist")
+    assert (dataset.digest(), dataset.notes, dataset.dtype) == (expected.digest(), expected.notes, "uint8")
+    assert_array_equal(dataset.test.x, np.float32(parts["test"][0]) / 255, strict=True)
+    assert_array_equal(dataset.test.y, expected.test.y)
     assert not dataset.resized
 
 
@@ -82,7 +82,7 @@ def test_a_damaged_file_is_named(tmp_path, damage, message):
     if damage:
         file.write_bytes(damage(content))
     with pytest.raises(ValueError, match=f"split train of tfds:mnist: .*{message}.* prepare it again"):
-        tfds.read_prepared("mnist", tmp_path / "tfds")
+        tfds.load_prepared("mnist", tmp_path / "tfds")
 
 
 def test_a_set_from_before_formats_were_named_is_tfrecord(tmp_path):
@@ -90,17 +90,18 @@ def test_a_set_from_before_formats_were_named_is_tfrecord(tmp_path):
     info = json.loads(file.read_text())
     del info["fileFormat"]
     file.write_text(json.dumps(info))
-    assert_array_equal(tfds.read_prepared("mnist", tmp_path / "tfds")["test"][0], references.tfds_digits("test")[0])
+    dataset = tfds.load_prepared("mnist", tmp_path / "tfds", bounded=False)
+    assert_array_equal(dataset.test.x, references.tfds_digits("test")[0])
 
 
 @pytest.mark.parametrize("name", ["mnist", "caltech101"])
 def test_a_set_past_the_limit_is_refused(monkeypatch, name):
     monkeypatch.setattr(limits, "MAX_UNPACKED_BYTES", 20_000)
     with pytest.raises(ValueError, match=f"tfds:{name} .* past the limit"):
-        tfds.read_prepared(name, WRITTEN_BY_TENSORFLOW)
+        tfds.load_prepared(name, WRITTEN_BY_TENSORFLOW)
 
 
-def test_every_split_is_used_or_named(tmp_path, rng, caplog):
+def test_every_split_is_used_or_named(tmp_path, rng):
     names = ["training", "train_small", "dev", "extra", "test"]
     splits = {name: (rng.random((12, 3), np.float32), np.arange(12) % 2) for name in names}
     splits["test"] = (splits["test"][0], [-1] * 12)
@@ -113,8 +114,7 @@ def test_every_split_is_used_or_named(tmp_path, rng, caplog):
         "Left out the split train_small, of 12 examples: the train part is the split training.",
     ]
     assert list(dataset.notes[1:]) == left_out
-    assert_array_equal(tfds.read_prepared("mine", tmp_path)["train"][0], splits["training"][0])
-    assert [message for message in caplog.messages if message.startswith("Left out")] == left_out
+    assert sorted([*dataset.train.x.tolist(), *dataset.test.x.tolist()]) == sorted(splits["training"][0].tolist())
 
 
 def test_paletted_and_grey_files_in_a_colour_set_keep_their_colours(tmp_path):
@@ -122,8 +122,8 @@ def test_paletted_and_grey_files_in_a_colour_set_keep_their_colours(tmp_path):
     for mode, colour in {"P": (255, 0, 0), "L": (9, 9, 9)}.items():
         Image.new("RGB", (5, 4), colour).convert(mode).save(file := io.BytesIO(), "png")
         files.append(file.getvalue())
-    prepare(tmp_path, {"train": (files, [0, 1])}, features.Image(shape=(4, 5, 3)))
-    assert tfds.read_prepared("mine", tmp_path)["train"][0][:, 3, 4].tolist() == [[255, 0, 0], [9, 9, 9]]
+    prepare(tmp_path, dict.fromkeys(("train", "valid", "test"), (files, [0, 1])), features.Image(shape=(4, 5, 3)))
+    assert tfds.load_prepared("mine", tmp_path, bounded=False).train.x[:, 3, 4].tolist() == [[255, 0, 0], [9, 9, 9]]
 
 
 @pytest.mark.parametrize(
@@ -169,7 +169,7 @@ def test_caltech_is_prepared_with_its_boxes(tmp_path, photographs, monkeypatch):
     assert (len(source), builder.info.features["label"].int2str(example["label"])) == (8, path.parent.name)
     assert_array_equal(example["image"], images.read_image(path))
     assert_array_equal(example["box"], caltech.read_boxes(root / "Annotations", {path.parent.name: [path]})[path])
-    resized = tfds.read_prepared("caltech101_boxes", tmp_path / "tfds")["test"][0][0]
+    resized = tfds.load_prepared("caltech101_boxes", tmp_path / "tfds", bounded=False).test.x[0]
     assert_array_equal(resized, images.read_image(path).resize(resized.shape[1::-1]))
 
 

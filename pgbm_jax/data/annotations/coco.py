@@ -35,7 +35,7 @@ def instance_files(files: Sequence[Path]) -> list[Path]:
 
 
 def read(folder: Path, files: Sequence[Path], paths: Sequence[Path]) -> Annotations:
-    """`files` lie below `folder`. An export has one for each of its splits."""
+    """Reads the COCO `files` below `folder`. An export has one file for each split."""
     found: Annotations = {}
     for path, entry in paired(paths, [one for file in files for one in _entries(folder, file)]).items():
         size = checked_size(f"of {path.name} in {entry.file}", entry.size, path)
@@ -73,7 +73,7 @@ def _entries(folder: Path, file: Path) -> Iterator[tuple[PurePosixPath, _Entry]]
 
 
 def _unmark_brush_masks(objects: list[_Json]) -> None:
-    """CVAT writes iscrowd=1 for any mask, and is known by its "attributes". Nor is any data set all crowds."""
+    """Clears the iscrowd=1 that CVAT writes for any mask. CVAT is known by its "attributes", or by all being crowds."""
     all_crowds = all(one.get("iscrowd") for one in objects)
     for one in objects:
         if isinstance(one.get("segmentation"), dict) and (all_crowds or "attributes" in one):
@@ -101,7 +101,7 @@ def _shape(segmentation: Any, size: tuple[int, int]) -> _Json | None:
 
 
 def _box(one: _Json, shape: _Json | None) -> np.ndarray:
-    """CVAT gives a turned rectangle as it was before the turn. Its box is the one around it."""
+    """The box (x0, y0, x1, y1) of an object. For a rectangle that CVAT rotated, it is the enclosing box."""
     x, y, width, height = map(float, run_lengths.toBbox(shape) if shape and not one.get("bbox") else one["bbox"])
     attributes = one.get("attributes")
     turn = np.radians(float(attributes.get("rotation", 0))) if isinstance(attributes, dict) and not shape else 0

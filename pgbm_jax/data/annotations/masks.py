@@ -25,6 +25,7 @@ _MOST_TEXTURE = 0.5  # The share of pixels unlike their neighbour. Masks have fe
 
 
 def read(folder: Path, paths: Sequence[Path]) -> Annotations:
+    """Pairs images with the mask files below `folder`."""
     files = images.list_images(folder, quietly)
     # VOC and CVAT keep the photographs, the classes and the instances in folders side by side.
     for kind in (_INSTANCE_FOLDER, "SegmentationClass"):

@@ -19,9 +19,10 @@ def by_name(folder: Path, files: Iterable[Path]) -> list[tuple[PurePosixPath, Pa
 
 
 def paired(paths: Sequence[Path], entries: Iterable[tuple[PurePosixPath, _Entry]]) -> dict[Path, _Entry]:
-    """An entry is named with or without its image's suffix, or failing that as a tool renames the image.
+    """The entry of each image that has one.
 
-    Among entries of one name, that which shares the most folders with the image wins.
+    An entry matches by the image's name, with or without its suffix, or else by the name that a labelling tool gave
+    the image. Among entries of one name, the one that shares the most folders with the image wins.
     """
     named = collections.defaultdict(list)
     renamed = collections.defaultdict(list)
@@ -50,13 +51,13 @@ def paired(paths: Sequence[Path], entries: Iterable[tuple[PurePosixPath, _Entry]
 
 
 def _original_name(name: str) -> str:
-    """Without the quoting of a URL, and without what Label Studio and Roboflow add."""
+    """The name without URL quoting, and without the hashes that Label Studio and Roboflow add."""
     name = urllib.parse.unquote(name).removeprefix("?d=")
     return _ROBOFLOW_HASH.sub("", _LABEL_STUDIO_HASH.sub("", name))
 
 
 def _words(name: str) -> tuple[str, ...]:
-    """Both tools also replace the spaces and the punctuation in a name."""
+    """The words of a name, since Label Studio and Roboflow also replace spaces and punctuation."""
     return tuple(re.findall(r"[^\W_]+", name))
 
 
