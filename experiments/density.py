@@ -26,7 +26,6 @@ from pgbm_jax.density import Density, DensitySettings, fit_density
 from pgbm_jax.density.recipe import untrained
 from pgbm_jax.density.training import independent_biases
 from pgbm_jax.inference import log_likelihood
-from pgbm_jax.storage import paths
 from pgbm_jax.support import configs
 from pgbm_jax.support.configs import group, setting
 from pgbm_jax.support.progress import log, warn
@@ -68,14 +67,13 @@ class Config:
 
 def configure(**given: Any) -> Config:
     """The config of a command line, from its flags as keywords: the preset's settings, and those given over them."""
-    given = paths.restored(given)
     config = cli.configured(Config(), given)
     preset = config.preset
     if preset == "auto":
         preset = "mnist" if config.dataset == "mnist" else "small"
     values = cli.read_presets(Config(), "density", f"{preset}-{config.density.model}")
-    config = configs.updated(config, {**values, **given, "preset": preset})
-    config.density.refuse_unused(given)
+    config = dataclasses.replace(cli.configured(Config(), given, values), preset=preset)
+    cli.refuse_unused(config.density, given)
     return config
 
 
@@ -176,7 +174,7 @@ def _description(config: Config, data: BinarySet) -> dict[str, Any]:
         "data_source": data.source,
         "data_notes": list(data.notes),
         "seed": config.density.seed,
-        "settings": configs.flatten(config),
+        "settings": configs.in_effect(config),
     }
 
 

@@ -19,12 +19,12 @@ from scipy import ndimage
 from pgbm_experiments.common import cli
 from pgbm_jax import plots
 from pgbm_jax.classifiers import CATALOGUE, Classifier, Settings, figures, recipe
-from pgbm_jax.classifiers.settings import FOR_GAUSSIAN_UNITS, ROBUST, default_model, with_given
+from pgbm_jax.classifiers.settings import FOR_GAUSSIAN_UNITS, ROBUST, default_model, spelt_out
 from pgbm_jax.data import UNLABELLED, VARIATIONS, Dataset, load_dataset
 from pgbm_jax.data.encoding import Encoding
 from pgbm_jax.evaluation import error_percent, ink_auc
 from pgbm_jax.inference import annealed_log_partition
-from pgbm_jax.storage import disk, paths
+from pgbm_jax.storage import disk
 from pgbm_jax.support import configs
 from pgbm_jax.support.configs import group, setting
 from pgbm_jax.support.progress import log, warn
@@ -38,7 +38,7 @@ FAMILIES = {"authors": ("back-rand", "back-image"), "paper": VARIATIONS}
 _PERSISTENT_CD = {"negative": "pcd", "negative_steps": 3, "sampled_share": 0.0, "learning_rate": 0.004}
 _EXTRAS: dict[str, Callable[[Settings], bool]] = {
     "likelihood_rows": lambda settings: settings.parts().features.has_energy,
-    "persistent_samples": lambda settings: "pretrain_negative" in settings.used(),
+    "persistent_samples": lambda settings: "pretrain_negative" in settings.stored(),
 }
 _EXAMPLES_SHOWN = 14
 _ROWS_FOR_AUC = 5000  # Millions of pixels already.
@@ -80,7 +80,6 @@ class Config:
 
 def configure(**given: Any) -> Config:
     """The config of a command line, from its flags as keywords: the preset's settings, and those given over them."""
-    given = paths.restored(given)
     config = cli.configured(Config(), given)
     preset = _preset(config)
     model = given.get("model") or _default_model(config, preset)
@@ -90,9 +89,12 @@ def configure(**given: Any) -> Config:
     values = cli.read_presets(Config(), preset, "common", *own, *few, *quick)
     if given.get("visible") == "gaussian":
         values |= FOR_GAUSSIAN_UNITS
-    config = configs.updated(config, {**values, **given, "preset": preset, "model": model})
-    config.classifier.refuse_unused(given)
-    return dataclasses.replace(config, classifier=with_given(config.classifier, given))
+    config = cli.configured(Config(), given, values | {"model": model})
+    given = spelt_out(config.classifier, given)
+    classifier = configs.updated(config.classifier, given)
+    cli.refuse_unused(classifier, given)
+    configs.check(classifier)
+    return dataclasses.replace(config, preset=preset, classifier=classifier)
 
 
 def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
@@ -169,7 +171,7 @@ def _description(config: Config, data: Dataset) -> dict[str, Any]:
         "data_notes": list(data.notes),
         "labels": labelled if labelled < len(data.train.y) else None,
         "seed": config.classifier.seed,
-        "settings": configs.flatten(config),
+        "settings": configs.in_effect(config),
     }
 
 
@@ -197,7 +199,8 @@ def _likelihood(classifier: Classifier, x: np.ndarray) -> dict[str, float]:
 
 def _trained_by_persistent_cd(untrained: Classifier, data: Dataset) -> Classifier:
     log.info("Training a second model by persistent CD, for the figure of samples.")
-    start = dataclasses.replace(untrained, settings=with_given(untrained.settings, _PERSISTENT_CD))
+    settings = configs.updated(untrained.settings, spelt_out(untrained.settings, _PERSISTENT_CD))
+    start = dataclasses.replace(untrained, settings=settings)
     return recipe.fit_energy(start, data.train, data.valid, say=warn)
 
 

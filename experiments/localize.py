@@ -7,7 +7,6 @@ Settings that are not given come from the preset, which may differ from the defa
 
 import collections
 import dataclasses
-import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,7 +23,6 @@ from pgbm_jax.localisation import Localiser, LocaliserSettings, figures, fit_loc
 from pgbm_jax.localisation.localiser import untrained
 from pgbm_jax.localisation.object_scoring import ObjectScorer
 from pgbm_jax.localisation.scoring import score_localiser
-from pgbm_jax.storage import paths
 from pgbm_jax.support import configs
 from pgbm_jax.support.configs import group, setting
 from pgbm_jax.support.progress import Say, log, some, warn
@@ -62,19 +60,18 @@ class Config:
 
 def configure(**given: Any) -> Config:
     """The config of a command line, from its flags as keywords: the preset's settings, and those given over them."""
-    given = paths.restored(given)
     config = cli.configured(Config(), given)
     preset = _suited_preset(config, given.get("gate")) if config.preset == "auto" else config.preset
     flagfile = "paper-many-classes" if preset == "paper" and _class_count(config) > 1 else preset
     values = cli.read_presets(Config(), "localize", flagfile)  # paper-many-classes is the defaults, and has no file.
     if config.localiser.features != values.get("features"):  # A preset's weights and resolution suit only its own.
-        for name in configs.flatten(backbones.Dinov2Tokens).keys() & config.localiser.used():
+        for name in configs.flatten(backbones.Dinov2Tokens).keys() & config.localiser.stored().keys():
             values.pop(name, None)
     values |= photo_folders.defaults_for(config.images, config.classes)
-    config = configs.updated(config, {**values, **given, "preset": preset})
+    config = dataclasses.replace(cli.configured(Config(), given, values), preset=preset)
     if given.get("preset") == preset and preset.startswith("paper") != (config.localiser.features == "cdbn"):
         raise ValueError(f"--preset={preset} does not suit --features={config.localiser.features}. Leave one out.")
-    config.localiser.refuse_unused(given, presets=_preset_settings())
+    cli.refuse_unused(config.localiser, given)
     if "moved_images" in given and not config.annotations:
         warn("--moved_images is not used without --annotations, since nothing is scored.")
     return config
@@ -89,12 +86,6 @@ def _suited_preset(config: Config, gate: str | None) -> str:
         is_one_folder = count == 1 and not config.classes  # That is taken for unrelated photographs.
         return "objects" if source.attends and is_one_folder and not gate else "dinov2"
     return "paper" if count == 1 else "paper-many-classes"
-
-
-@functools.cache
-def _preset_settings() -> dict[str, LocaliserSettings]:
-    values = {name: cli.read_presets(Config(), "localize", name) for name in _PRESETS}
-    return {name: configs.updated(LocaliserSettings(), own) for name, own in values.items()}
 
 
 def _class_count(config: Config) -> int:
@@ -145,7 +136,7 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
             scores = {"objects": scorer.scores()}
         _draw(localiser, split, true_boxes, folder)
         description = {"command": "pgbm-localize", "data_source": f"{config.images}: {sizes}", "data_notes": notes}
-        results = folder.finish({**description, "seed": settings.seed, "settings": configs.flatten(config), **scores})
+        results = folder.finish({**description, "seed": settings.seed, "settings": configs.in_effect(config), **scores})
     _summarise(results, folder.path)
     if config.output:
         where = {"model_dir": str(folder.path), "input": config.images, "output": config.output}

@@ -55,7 +55,7 @@ class Config:
 
 def configure(**given: Any) -> Config:
     """The config of a command line, from its flags as keywords."""
-    return cli.configured(Config(), paths.restored(given))
+    return cli.configured(Config(), given)
 
 
 def run(config: Config, cache: Path | None = None) -> None:
@@ -105,7 +105,8 @@ class _Job(NamedTuple):
 
 def _classify(job: _Job) -> str:
     _, model, source, folder, _ = job
-    classifier = classifiers.restore(*model)
+    selector = model.metadata.get("selector")  # What PGBMClassifier has for a table.
+    classifier: Any = Selector.restored(model.tree, selector) if selector else classifiers.restore(*model)
     examples: Any
     if source.suffix.lower() == ".npy" and source.is_file():
         x = arrays.read_npy(source)

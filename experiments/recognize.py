@@ -22,7 +22,6 @@ from pgbm_jax.localisation import Localiser, load_localiser, localiser
 from pgbm_jax.recognition import EncoderSettings, SplitScore, fit_encoder, fit_recogniser
 from pgbm_jax.recognition.encoder import untrained
 from pgbm_jax.recognition.recogniser import Crop
-from pgbm_jax.storage import paths
 from pgbm_jax.storage.digests import crop_identity, digest_model
 from pgbm_jax.support import configs
 from pgbm_jax.support.configs import group, setting
@@ -57,12 +56,11 @@ class Config:
 
 def configure(**given: Any) -> Config:
     """The config of a command line, from its flags as keywords: the preset's settings, and those given over them."""
-    given = paths.restored(given)
     config = cli.configured(Config(), given)
     values = cli.read_presets(Config(), "recognize", config.encoding.encoder)
     values |= photo_folders.defaults_for(config.images, config.classes, splits=1)
-    config = configs.updated(config, {**values, **given})
-    config.encoding.refuse_unused(given)
+    config = cli.configured(Config(), given, values)
+    cli.refuse_unused(config.encoding, given)
     return config
 
 
@@ -109,9 +107,10 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
         **({"tests_digest": _digest_tests(photographs, splits)} if is_guarded else {}),
         "seed": settings.seed,
         "crop": f"{crop.settings.features} localiser" if isinstance(crop, Localiser) else config.crop,
-        "settings": configs.flatten(config),
+        "settings": configs.in_effect(config),
     }
-    with config.launch.workdir(workdir, identity, config.encoding.unused()) as folder:
+    unused_by_crop = {f"crop_{name}" for name in crop.settings.unused()} if isinstance(crop, Localiser) else set()
+    with config.launch.workdir(workdir, identity, settings.unused() | unused_by_crop) as folder:
         log.info("Data: %s.", description["data_source"])
         for note in notes:
             warn(note)

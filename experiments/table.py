@@ -16,10 +16,9 @@ import pandas as pd
 from pgbm_experiments.common import cli
 from pgbm_jax import limits, plots
 from pgbm_jax.data.dataset import held_out
-from pgbm_jax.storage import disk, outputs, paths, tabulated
+from pgbm_jax.storage import disk, outputs, tabulated
 from pgbm_jax.support import configs
 from pgbm_jax.support.configs import fixed, group, setting
-from pgbm_jax.support.flat import FlatSettings
 from pgbm_jax.support.progress import log, some, warn
 from pgbm_jax.tables import CleanerSettings, Selector, SelectorSettings, fit_cleaner, fit_selector, table_model
 from pgbm_jax.tables.cleaning.cleaner import Policy
@@ -39,19 +38,6 @@ class _Cleaning(CleanerSettings):
     rounds: int = fixed(CleanerSettings.rounds)  # Its flag is --epochs.
 
 
-class Settings(FlatSettings):
-    """Those of the cleaner and of the classifier."""
-
-    @classmethod
-    def kinds(cls) -> list[type]:
-        return [_Cleaning, SelectorSettings]
-
-    def parts(self) -> tuple[CleanerSettings, SelectorSettings]:
-        cleaning = configs.part_from(CleanerSettings, self)
-        cleaning = dataclasses.replace(cleaning, rounds=self.epochs or cleaning.rounds)
-        return cleaning, configs.part_from(SelectorSettings, self)
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
     """The table, and how it is modelled."""
@@ -65,16 +51,19 @@ class Config:
     ignore: tuple[str, ...] = setting((), "Columns to pass through.")
     kinds: tuple[str, ...] = setting((), "What columns are, as NAME=number, category, date or a format like %d/%m/%Y.")
     dialect: Dialect = group(Dialect())
-    model: Settings = group(Settings())
+    cleaning: CleanerSettings = group(_Cleaning())
+    selecting: SelectorSettings = group(SelectorSettings())
     launch: cli.Launch = group(cli.Launch())
 
 
 def configure(**given: Any) -> Config:
     """The config of a command line, from its flags as keywords."""
-    unused = [f"--{name}" for name in ("hidden", "learning_rate", "price") if name in given]
-    if unused and not given.get("label"):
+    config = cli.configured(Config(), given)
+    of_selector = ("hidden", "learning_rate", "price")
+    unused = [f"--{name}" for name in of_selector if getattr(config.selecting, name) != getattr(SelectorSettings, name)]
+    if unused and not config.label:
         raise ValueError(f"The cleaner does not use {', '.join(unused)}. Leave that out, or give --label to classify.")
-    return cli.configured(Config(), paths.restored(given))
+    return config
 
 
 def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
@@ -84,7 +73,8 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
     if config.launch.distributed or config.launch.coordinator:
         raise ValueError("pgbm-table runs on one host. Leave out --distributed and --coordinator.")
     config.launch.start()
-    source, (cleaning, selecting) = Path(config.input).expanduser(), config.model.parts()
+    source, selecting = Path(config.input).expanduser(), config.selecting
+    cleaning = CleanerSettings(**configs.flatten(config.cleaning), rounds=selecting.epochs or CleanerSettings.rounds)
     ignored = [*config.ignore, *[config.label] * bool(config.label)]
     table = read_table(source, config.dialect, Context(ignored=ignored))
     labels, classes = _labels(table.values, config.label)
@@ -94,7 +84,8 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
     if not (schema := fit_vocabularies(table.values, passed, kinds).schema).modelled:
         raise ValueError(f"{source} has no column of numbers or categories. {' '.join(schema.notes)}")
     # The policy is left out, so that a finished run writes its table again under another.
-    flat = {name: value for name, value in config.model.stored().items() if name not in configs.flatten(Policy)}
+    flat = configs.flatten(config.cleaning) | configs.flatten(selecting)
+    flat = {name: value for name, value in flat.items() if name not in configs.flatten(Policy)}
     identity = {"command": "pgbm-table", "data": disk.digest(source), "label": config.label, "ignore": ignored}
     identity |= {"kinds": list(config.kinds)}
     notes = [*table.notes, *schema.notes]

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 from scipy import io, ndimage
 
 from pgbm_experiments import digits
-from pgbm_jax.support.flat import UnusedSettingsError
+from pgbm_jax.support.configs import UnusedSettingsError
 
 TINY = {
     "pretrain_hidden": 24,

@@ -18,6 +18,7 @@ def run(*line, **options):
     return done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.optimised
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 def test_a_wheel_built_from_git_runs_the_demo_from_elsewhere(tmp_path):
@@ -41,7 +42,7 @@ def test_a_wheel_built_from_git_runs_the_demo_from_elsewhere(tmp_path):
     assert str(site) in run(sys.executable, "-c", "import pgbm_experiments as it; print(it.__file__)", **elsewhere)
     run(site / "bin/pgbm-digits", "--workdir=runs/demo", **elsewhere)  # The README's first command.
     results = commands.results(tmp_path / "runs/demo")
-    assert results["settings"]["hidden"] == [400, 0]  # From the preset, so the wheel has its flagfiles.
+    assert results["settings"]["robust_hidden"] == 300  # From the preset, so the wheel has its flagfiles.
     assert results["model"] == "robust-pgbm" and results["test_error"] <= 8 and results["switch_auc"] > 0.9
 
 

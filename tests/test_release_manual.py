@@ -16,6 +16,7 @@ import pytest
 from pgbm_experiments import digits, localize
 from pgbm_experiments.common import cli
 from pgbm_jax.classifiers import CATALOGUE
+from pgbm_jax.classifiers.settings import spelt_out
 from pgbm_jax.support import configs
 from pgbm_jax.vision import backbones
 from tests.release import FOLDER, flags_of, programs, refusal
@@ -30,6 +31,11 @@ PROGRAMS, COMMANDS, FLAGS, NAMES = (
 RETIRED = re.compile(
     r"pgbm-localize .*--(preset=(few|many)-classes|(background|collages|\w+_share|guidance_weight|generative_weight)=)"
 )
+GONE = {
+    "pgbm_jax.checkpoints": ["load_metadata"],
+    "pgbm_jax.classifiers": ["Convolutional", "used_settings"],
+    "pgbm_jax.data.tfds": ["read_prepared"],
+}
 COMMANDS = [line for line in COMMANDS if not RETIRED.match(line)]
 
 
@@ -80,7 +86,9 @@ def test_the_model_of_a_line_uses_its_flags(line, bars_file, tmp_path, monkeypat
     module, values = {"pgbm-digits": digits, "pgbm-localize": localize}[command], flags_of(command)
     values([command, *words])
     given = cli.given_flags(module.Config(), values)
-    settings = configs.flatten(module.configure(**given))
+    config = module.configure(**given)
+    given = spelt_out(config.classifier, given) if module is digits else given
+    settings = configs.flatten(config)
     assert [name for name in given if settings[name] != configs.plain(given[name])] in (
         [],
         ["preset"],
@@ -90,4 +98,4 @@ def test_the_model_of_a_line_uses_its_flags(line, bars_file, tmp_path, monkeypat
 @pytest.mark.parametrize("module", NAMES)
 def test_the_public_names_of_a_module_import(module):
     imported = importlib.import_module(module)
-    assert [name for name in NAMES[module].split() if not hasattr(imported, name)] == []
+    assert [name for name in NAMES[module].split() if not hasattr(imported, name)] == GONE.get(module, [])

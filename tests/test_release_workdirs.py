@@ -98,11 +98,8 @@ def test_a_hinted_run_over_the_convolutional_rbm_is_reported_as_one_and_does_not
     page = report.run(report.Config(), tmp_path)
     assert " --preset=few-classes " in page and " --guidance_weight=1.0 " in page and " --collages " in page
     given = {"images": "inputs/photographs/rings"}
-    with (
-        pytest.raises(ValueError, match="by hints that this release cannot repeat"),
-        resuming.with_stored("pgbm-localize", localize.Config(), localize.configure, given, str(workdir)) as config,
-    ):
-        localize.run(config, workdir)
+    with pytest.raises(ValueError, match="by hints that this release cannot repeat"):
+        localize.run(resuming.configure("pgbm-localize", localize.configure, given, str(workdir)), workdir)
     assert_same(outputs("localisers", workdir, recorded(name)), recorded(name), TOLERANCES["localisers"])
 
 
@@ -195,8 +192,8 @@ def test_a_run_that_stopped_an_epoch_short_in_each_stage_resumes(number, name, t
         command.run(command.configure(**samples.used(command.configure, FLAGS[1][name])), workdir)
     else:
         program = earlier_run(workdir).identity["command"]
-        with resuming.with_stored(program, command.Config(), command.configure, {}, str(workdir)) as config:
-            assert command.run(config, workdir)["settings"]["preset"] == earlier_run(name).results["settings"]["preset"]
+        config = resuming.configure(program, command.configure, {}, str(workdir))
+        assert command.run(config, workdir)["settings"]["preset"] == earlier_run(name).results["settings"]["preset"]
     before, now = epochs(name), epochs(workdir)
     assert kept and now.keys() == before.keys()
     # A line holds its epoch's duration, so one that was trained again would differ.

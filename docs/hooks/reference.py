@@ -66,7 +66,7 @@ def flag_tables() -> str:
 
 def _flag_table(config: Any, left_out: Collection[str] = ()) -> str:
     rows = []
-    for name, default, rules in configs.walk(config):
+    for name, default, rules in configs.declared(config).values():
         shown = ",".join(map(str, default)) if isinstance(default, tuple) else str(default)
         choices = f" One of: {', '.join(rules.choices)}." if rules.choices else ""
         if name not in left_out:

@@ -1,5 +1,6 @@
 """What all commands share: flags made from a config, presets, and plain messages."""
 
+import dataclasses
 import logging
 import sys
 from collections.abc import Callable, Mapping
@@ -10,10 +11,11 @@ from absl import app, flags
 
 from pgbm_experiments.common import exits, flagfiles, resuming
 from pgbm_experiments.common.launch import Launch as Launch
+from pgbm_jax.storage import paths
 from pgbm_jax.support import configs
 from pgbm_jax.support.progress import log
 
-_PRESETS = Path(__file__).parent / "presets"
+_PRESETS = Path(__file__).parents[1] / "presets"
 _DEFINE: dict[type, Callable[..., object]] = {
     bool: flags.DEFINE_bool,
     int: flags.DEFINE_integer,
@@ -26,7 +28,7 @@ _Config = TypeVar("_Config")
 def define_flags(defaults: Any, values: flags.FlagValues) -> None:
     """Defines a flag for each setting of a config. If that names `key_flags`, only --helpfull shows the others."""
     key_flags = getattr(defaults, "key_flags", None)
-    for name, default, rules in configs.walk(defaults):
+    for name, default, rules in configs.declared(defaults).values():
         section = sys.argv[0] if key_flags is None or name in key_flags else f"{sys.argv[0]}, further settings"
         where: dict[str, Any] = {"flag_values": values, "module_name": section}
         if rules.choices:
@@ -41,8 +43,8 @@ def define_flags(defaults: Any, values: flags.FlagValues) -> None:
 
 def given_flags(defaults: Any, values: flags.FlagValues) -> dict[str, Any]:
     """The settings that the command line names."""
-    named = {name: default for name, default in configs.flatten(defaults).items() if values[name].present}
-    return {name: _typed_like(default, name, values[name].value) for name, default in named.items()}
+    named = [entry for entry in configs.declared(defaults).values() if values[entry.name].present]
+    return {name: _typed_like(default, name, values[name].value) for name, default, _ in named}
 
 
 def _typed_like(default: Any, name: str, value: Any) -> Any:
@@ -56,20 +58,29 @@ def _typed_like(default: Any, name: str, value: Any) -> Any:
         raise ValueError(f"--{name} takes {numbers} with commas between, not {','.join(value)}.") from None
 
 
-def configured(defaults: _Config, given: Mapping[str, Any]) -> _Config:
-    """A config with the given settings, checked."""
-    if unknown := given.keys() - configs.flatten(defaults).keys():
+def configured(defaults: _Config, given: Mapping[str, Any], preset: Mapping[str, Any] | None = None) -> _Config:
+    """A checked config, with the given flags over the settings of a preset. A `Launch` in it keeps those flags."""
+    if unknown := given.keys() - configs.declared(defaults).keys():
         raise ValueError(f"There is no setting {', '.join(sorted(unknown))}.")
-    config = configs.updated(defaults, given)
+    given = paths.restored(dict(given))
+    config: Any = configs.updated(defaults, {**(preset or {}), **given})
     configs.check(config)
+    if hasattr(config, "launch"):
+        lasting = {name: configs.plain(value) for name, value in given.items() if not hasattr(Launch, name)}
+        config = dataclasses.replace(config, launch=dataclasses.replace(config.launch, flags=lasting))
     return config
+
+
+def refuse_unused(settings: configs.RecipeSettings, given: Mapping[str, Any]) -> None:
+    """Refuses flags without effect, unless they are the `settings` of a results.json, which name every launch flag."""
+    if not given.keys() >= configs.flatten(Launch).keys():
+        settings.refuse_unused(given)
 
 
 def read_presets(defaults: Any, folder: str, *names: str) -> dict[str, Any]:
     """The settings in those of the named flagfiles that exist, later ones over earlier ones.
 
     A preset inherits from another through a line `--flagfile=PATH`, relative to its own folder.
-    The types of the flags are those of `defaults`, so it must hold nothing that a caller gave.
     """
     values = flags.FlagValues()
     paths = [_PRESETS / folder / f"{name}.flags" for name in names]
@@ -94,8 +105,7 @@ def train(
     """The `main` of a training command. Settings that are not given come from the workdir, if a run has begun there."""
 
     def action(given: dict[str, Any], workdir: str) -> None:
-        with resuming.with_stored(command, defaults, configure, given, workdir) as config:
-            run(config, workdir)
+        run(resuming.configure(command, configure, given, workdir), workdir)
 
     main(usage, defaults, action, workdir=True)
 

@@ -1,6 +1,5 @@
 """How a training command runs: its caches, and the hosts that it joins."""
 
-import contextvars
 import dataclasses
 import os
 import signal
@@ -11,7 +10,7 @@ from typing import Any
 import jax
 
 from pgbm_jax.support import signals
-from pgbm_jax.support.configs import setting
+from pgbm_jax.support.configs import fixed, setting
 from pgbm_jax.support.progress import log, warn
 from pgbm_jax.workdir import Workdir, earlier_run
 
@@ -20,9 +19,6 @@ _LONGEST_WAIT_SECONDS = 14 * 24 * 3600
 
 in_step = threading.Event()
 """Set while other hosts may be waiting for this one's share of a computation."""
-
-recorded_flags = contextvars.ContextVar[dict[str, Any] | None]("recorded_flags", default=None)
-"""The command line under way, which its workdir records. A config no longer knows which of its values were given."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,6 +32,7 @@ class Launch:
     coordinator: str = setting("", "HOST:PORT of process 0, to join other hosts by hand.")
     process_count: int = setting(1, "With --coordinator: how many processes there are.", least=1)
     process_index: int = setting(0, "With --coordinator: which of them this is.")
+    flags: dict[str, Any] | None = fixed(None, compare=False)  # The other flags as given, which the workdir records.
 
     def start(self) -> None:
         """Sets JAX up. Call it before any computation."""
@@ -72,7 +69,7 @@ class Launch:
             identity,
             stage_cache=self.stage_cache or None,
             checkpoint_seconds=self.checkpoint_seconds,
-            flags=recorded_flags.get(),
+            flags=self.flags,
         )
 
     def _check(self) -> None:

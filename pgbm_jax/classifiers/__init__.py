@@ -5,7 +5,7 @@ from pgbm_jax.classifiers.classifier import Classifier, load_classifier
 from pgbm_jax.classifiers.parts import Features, ReadOut, Task
 from pgbm_jax.classifiers.read_outs.stack import Stack
 from pgbm_jax.classifiers.recipe import fit_classifier
-from pgbm_jax.classifiers.settings import Convolutional, Settings, used_settings
+from pgbm_jax.classifiers.settings import Settings
 from pgbm_jax.classifiers.training import Training
 from pgbm_jax.learning.training_stage import TrainingStage
 from pgbm_jax.support.configs import fixed, group, setting
@@ -14,7 +14,6 @@ __all__ = [
     "CATALOGUE",
     "MODELS",
     "Classifier",
-    "Convolutional",
     "Features",
     "ReadOut",
     "Recipe",
@@ -28,5 +27,4 @@ __all__ = [
     "group",
     "load_classifier",
     "setting",
-    "used_settings",
 ]

@@ -160,12 +160,10 @@ def load_classifier(workdir: os.PathLike[str] | str) -> Classifier:
     return restore(*load_model(workdir, "classifier"))
 
 
-def restore(params: Params, metadata: dict[str, Any]) -> Any:
+def restore(params: Params, metadata: dict[str, Any]) -> Classifier:
     """The classifier that `save` stored."""
-    if "selector" in metadata:  # The model that PGBMClassifier has for a table.
-        from pgbm_jax.tables import Selector
-
-        return Selector.restored(params, metadata["selector"])
+    if "selector" in metadata:
+        raise ValueError("This is the model of a table. Open it with pgbm-predict, or with `tables.Selector.restored`.")
     settings = Settings.restored(metadata["settings"])
     shape = tuple(metadata["input_shape"])
     classes = np.array(metadata["classes"])

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import numpy as np
@@ -57,11 +57,6 @@ class Step(abc.ABC):
     @abc.abstractmethod
     def fit(self, task: Task, start: Params) -> Params:
         """The parameters, as a dictionary of arrays. `start` holds those of an earlier fit to go on from, or None."""
-
-    @classmethod
-    def claim(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """Resolves aliases: the given settings, with general ones such as "epochs" renamed to the part's own."""
-        return given
 
 
 class Features(Step):
@@ -169,11 +164,6 @@ class Parts(NamedTuple):
 
     features: Features
     read_out: ReadOut
-
-
-def renamed(given: dict[str, Any], **own_names: str) -> dict[str, Any]:
-    """Settings under their own names, unless those are given too."""
-    return {name if own_names.get(name, name) in given else own_names[name]: value for name, value in given.items()}
 
 
 def same_shapes(first: Params, second: Params) -> bool:

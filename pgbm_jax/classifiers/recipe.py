@@ -39,7 +39,7 @@ def fit_classifier(
     """Trains a classifier.
 
     Args:
-        settings: The model and how it is trained. One that is changed but that the model does not use gets a warning.
+        settings: The model and how it is trained.
         train: Examples [rows, ...] or images, and their labels: positions in `classes`, or -1 for none.
         valid: The like, which only chooses among fits.
         classes: The labels to predict.
@@ -57,9 +57,6 @@ def fit_classifier(
         >>> classifier.predict(x[-1:]).tolist()
         ['right']
     """
-    changed = configs.flatten(settings).items() - configs.flatten(start.settings if start else Settings()).items()
-    if unused := sorted({name for name, _ in changed} & settings.unused()):
-        warnings.warn(f"The model {settings.model} does not use {', '.join(unused)}.", stacklevel=2)
     if start is None:
         return fit(untrained(settings, as_array(train.x), classes), train, valid, stages)
     if len(start.classes) and not np.array_equal(start.classes, classes):
@@ -126,11 +123,8 @@ def _with_read_out(classifier: Classifier, start: Classifier, task: Task, say: S
 
 def _checked(classifier: Classifier) -> Classifier:
     """Refuses settings that cannot train on examples of the classifier's shape."""
-    settings = classifier.settings
-    configs.check(settings)
+    configs.check(classifier.settings)
     features, read_out = classifier.parts
-    if features.on_images and "gaussian" in (settings.visible, settings.pretrain_visible):
-        raise ValueError(f"The model {settings.model} needs values in [0, 1], and has no gaussian units.")
     features.check(classifier.seen_shape)
     read_out.check(features.output_shape(classifier.seen_shape))
     return classifier

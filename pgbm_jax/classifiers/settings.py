@@ -1,22 +1,20 @@
-"""The settings of all parts side by side, as flags and workdirs have them, and the way from there to the parts."""
+"""A classifier's settings: the name of its model, and the two parts that the name chooses."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from pgbm_jax.classifiers.catalogue import CATALOGUE
-from pgbm_jax.classifiers.features.convolutional import ConvolutionalGate
+from pgbm_jax import migration
+from pgbm_jax.classifiers import training
+from pgbm_jax.classifiers.catalogue import CATALOGUE, Recipe
 from pgbm_jax.classifiers.parts import Parts
-from pgbm_jax.classifiers.read_outs.convnet import ConvNetReadOut
-from pgbm_jax.classifiers.read_outs.stack import Stack as Stack  # Stored pickles look it up here.
-from pgbm_jax.classifiers.training import Training as Training  # Stored pickles look it up here.
 from pgbm_jax.data.dataset import are_images
 from pgbm_jax.support import configs
-from pgbm_jax.support.configs import group, setting
-from pgbm_jax.support.flat import FlatSettings
+from pgbm_jax.support.configs import RecipeSettings, setting
 
+Convolutional = Stack = Training = migration.PickledGroup  # Pickles of format 1 name these classes in this module.
 ROBUST = "robust-pgbm"
 _MOST_VALUES_RESTORED = 128 * 128 * 3  # Restoring takes time and memory in proportion.
 FOR_GAUSSIAN_UNITS = {
@@ -30,37 +28,26 @@ FOR_GAUSSIAN_UNITS = {
     "learning_rate": 3e-3,
 }
 """What changes with visible="gaussian". Rates that suit values in [0, 1] would diverge."""
+_GENERAL_NAMES = (
+    *((name, f"pretrain_{name}") for name in configs.flatten(training.Training)),
+    *((name, f"conv_{name}") for name in ("epochs", "batch_size", "learning_rate", "weight_decay", "open_gate")),
+    *((name, f"robust_{name}") for name in ("sweeps", "open_gate")),
+    ("hidden", "pretrain_hidden"),
+    ("pretrain_hidden", "robust_hidden"),
+    ("pretrain_epochs", "conv_gate_epochs"),
+)
 
 
-class Convolutional(FlatSettings):
-    """The network of cnn and conv-pgbm, and the gate of conv-pgbm. Each `--conv_NAME` flag is a keyword NAME."""
+@dataclasses.dataclass(frozen=True, init=False, repr=False)
+class Settings(RecipeSettings):
+    """A model's name, and its parts.
 
-    prefix: ClassVar[str] = "conv_"
-
-    @classmethod
-    def kinds(cls) -> list[type]:
-        return [ConvNetReadOut, ConvolutionalGate]
-
-    def parts(self) -> list[Any]:
-        return [configs.part_from(kind, self) for kind in self.kinds()]
-
-
-@dataclasses.dataclass(frozen=True)
-class _AcrossParts:
-    """The groups of `Settings` that no one part holds."""
-
-    convolutional: Convolutional = group(Convolutional())
-
-
-class Settings(FlatSettings):
-    """A model's name, and the settings of its parts.
-
-    Each flag of pgbm-digits that describes a model is a keyword and an attribute. So are the groups `training` and
-    `pretraining`, which are a `Training`, `stack`, which is a `Stack`, and `convolutional`.
+    Each setting of those parts is a keyword, under the name of its flag in pgbm-digits. So are the groups `training`
+    and `pretraining`, which are a `Training`, and `stack`, which is a `Stack`.
 
     Example:
-        >>> settings = Settings(model="pgbm", hidden=(50, 0), training=Training(epochs=3))
-        >>> settings.epochs, dataclasses.replace(settings, epochs=5).training.epochs
+        >>> settings = Settings(model="pgbm", hidden=(50, 0), training=training.Training(epochs=3))
+        >>> settings.epochs, dataclasses.replace(settings, epochs=5).parts().features.training.epochs
         (3, 5)
     """
 
@@ -71,42 +58,32 @@ class Settings(FlatSettings):
     )
 
     @classmethod
-    def kinds(cls) -> list[type]:
-        return [_AcrossParts, *(kind for recipe in CATALOGUE.values() for kind in recipe)]
+    def catalogue(cls) -> list[type]:
+        return [kind for recipe in CATALOGUE.values() for kind in recipe]
 
-    def preferred(self) -> Iterable[type]:
-        return CATALOGUE.get(self.model, ())
+    def choose(self, values: Mapping[str, Any]) -> Recipe:
+        return CATALOGUE[self.model]
 
     def parts(self) -> Parts:
         """The model's features and read-out, each with its own settings."""
-        if self.model not in CATALOGUE:
-            raise ValueError(f"model must be one of {', '.join(CATALOGUE)}, not {self.model!r}. Add it to CATALOGUE.")
-        recipe = CATALOGUE[self.model]
-        return Parts(configs.part_from(recipe.features, self), configs.part_from(recipe.read_out, self))
+        return Parts(*self.chosen)
 
-    def resolved(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The given settings, with aliases renamed to the parts' own."""
-        features, read_out = self.parts()
-        return read_out.claim(features.claim(dict(given)))
+    def __getstate__(self) -> dict[str, Any]:
+        """Flat, so that a pickle opens after a setting has moved to another part."""
+        return {"format": migration.FORMAT, "settings": configs.flatten(self)}
 
-    def without_effect(self, given: Mapping[str, Any]) -> list[str]:
-        resolved, unused = self.resolved(given), self.unused()
-        return [name for name in given if name in resolved and (name in unused or resolved[name] != given[name])]
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(self.restored(migration.upgrade_pickled_settings(state))))
 
 
-def used_settings(settings: Settings) -> set[str]:
-    """The flat names of the settings that this model reads."""
-    return settings.used()
-
-
-def with_given(settings: Settings, given: Mapping[str, Any]) -> Settings:
-    """The settings with the `given` ones over them. Names of no setting here are passed over.
-
-    General names are aliases of the model's own: for an RBM, "epochs" is "pretrain_epochs". That does not hold for
-    the recorded settings of a run.
-    """
-    settings = configs.updated(settings, given)
-    return settings if settings.is_record(given) else configs.updated(settings, settings.resolved(given))
+def spelt_out(settings: Settings, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Flags or an estimator's arguments as settings of this model: for a ConvNet, "epochs" means "conv_epochs"."""
+    names, spelt = configs.flatten(settings), dict(given)
+    for general, own in _GENERAL_NAMES:
+        if general in given and general not in names and own in names and own not in given:
+            spelt.pop(general, None)
+            spelt[own] = sum(given[general]) if general == "hidden" else given[general]
+    return spelt
 
 
 def default_model(x: np.ndarray, otherwise: str) -> str:

@@ -28,7 +28,7 @@ class Density:
     @functools.cached_property
     def machine(self) -> Restricted | Deep:
         """The part that the settings choose."""
-        return self.settings.parts()[0]
+        return self.settings.machine
 
     @functools.cached_property
     def model(self) -> Term:

@@ -37,7 +37,7 @@ class Restricted:
 class Deep:
     """A deep Boltzmann machine (Salakhutdinov and Hinton, 2009), which starts as a stack of RBMs."""
 
-    hidden: tuple[int, ...]
+    hidden: tuple[int, ...] = setting((200,), "The size of each hidden layer.", least=1)
     pretraining: Training = group(Training(epochs=5), "pretrain_")
 
     def check(self, inputs: int) -> None:

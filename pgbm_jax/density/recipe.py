@@ -81,7 +81,7 @@ def untrained(settings: DensitySettings, shape: tuple[int, ...]) -> Density:
     configs.check(settings)
     if not settings.lasso_factors:
         raise ValueError("lasso_factors needs at least one number. With 1, the lasso is taken as it is.")
-    settings.parts()[0].check(math.prod(shape))
+    settings.machine.check(math.prod(shape))
     return Density(settings, shape, {})
 
 

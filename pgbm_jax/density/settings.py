@@ -1,15 +1,17 @@
-"""The flat settings from which the parts of a density model are made."""
+"""The settings of a density model: its machine, and its training."""
 
+import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 from pgbm_jax import hardware
-from pgbm_jax.density.machines import CATALOGUE
+from pgbm_jax.density.machines import CATALOGUE, Deep, Restricted
 from pgbm_jax.density.training import Training
-from pgbm_jax.support.configs import group, part_from, setting
-from pgbm_jax.support.flat import FlatSettings
+from pgbm_jax.support.configs import RecipeSettings, group, setting
 
 
-class DensitySettings(FlatSettings):
+@dataclasses.dataclass(frozen=True, init=False, repr=False)
+class DensitySettings(RecipeSettings):
     """Each setting is also a flag of pgbm-density. The machines add `hidden`, and `pretraining` for a deep one."""
 
     model: str = setting("rbm", "A restricted or a deep Boltzmann machine.", choices=CATALOGUE)
@@ -22,8 +24,13 @@ class DensitySettings(FlatSettings):
     training: Training = group(Training())
 
     @classmethod
-    def kinds(cls) -> list[type]:
+    def catalogue(cls) -> list[type]:
         return list(CATALOGUE.values())
 
-    def parts(self) -> list[Any]:
-        return [part_from(CATALOGUE[self.model], self)]
+    def choose(self, values: Mapping[str, Any]) -> list[type]:
+        return [CATALOGUE[self.model]]
+
+    @property
+    def machine(self) -> Restricted | Deep:
+        """The part that `model` chose."""
+        return self.chosen[0]

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pgbm_jax import limits
 from pgbm_jax.classifiers import Classifier, Settings
-from pgbm_jax.classifiers.settings import FOR_GAUSSIAN_UNITS, with_given
+from pgbm_jax.classifiers.settings import FOR_GAUSSIAN_UNITS, spelt_out
 from pgbm_jax.data import inputs
 from pgbm_jax.data.dataset import are_images
 from pgbm_jax.migration import Stamped
@@ -82,7 +82,7 @@ class Estimator(Stamped, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
     def _settings(self, rows: int, visible: str, defaults: Mapping[str, Any], /, **given: Any) -> Settings:
         """Where keywords become settings: what suits the data, then `defaults`, then what the user has given."""
         given = {name: value for name, value in given.items() if value is not None} | dict(self.settings or {})
-        known = configs.flatten(Settings())
+        known = {name: entry.value for name, entry in configs.declared(Settings).items()}
         if unknown := given.keys() - known.keys():
             raise ValueError(f"There is no setting {', '.join(sorted(unknown))}.")
         given |= {name: tuple(np.ravel(given[name]).tolist()) for name in given if isinstance(known[name], tuple)}
@@ -100,7 +100,9 @@ class Estimator(Stamped, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
             "epochs": min(math.ceil(_TRAINING_UPDATES / steps), _MAX_EPOCHS),
             **(FOR_GAUSSIAN_UNITS if visible == "gaussian" else {}),
         }
-        settings = with_given(configs.updated(Settings(), {**suited, **defaults}), given)
+        settings = configs.updated(Settings(), {**suited, **defaults})
+        given = spelt_out(settings, given)
+        settings = configs.updated(settings, given)
         settings.refuse_unused(given, dashes="")
         return settings
 

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from pgbm_jax.classifiers import Classifier, Settings, recipe
-from pgbm_jax.classifiers.settings import with_given
+from pgbm_jax.classifiers.settings import spelt_out
 from pgbm_jax.data import Part
 from pgbm_jax.data.dataset import evenly_over_classes, held_out
 from pgbm_jax.estimators import _tables
 from pgbm_jax.estimators._base import are_intensities, default_units, hidden_sizes
 from pgbm_jax.estimators._replay import ROWS_REPLAYED, Replay
+from pgbm_jax.support import configs
 
 _ONE_PASS = {"epochs": 1, "stack_epochs": 1, "conv_gate_epochs": 1}
 _PRETRAINED_PER_UNIT = 1.5  # As for the digits, where the relevant component takes the best 800 of 1,200 units.
@@ -36,7 +37,7 @@ def resume(estimator: Any, batch: Part, kept: list[Part] | Replay) -> tuple[Clas
     if isinstance(kept, Replay):
         rng = np.random.default_rng(seed)
         kept = _split(rng, kept.sample(rng, lambda x: _labelled(classifier, x)))
-    brief = with_given(classifier.settings, {**_ONE_PASS, "seed": seed + 1})
+    brief = configs.updated(classifier.settings, spelt_out(classifier.settings, _ONE_PASS) | {"seed": seed + 1})
     return _trained(dataclasses.replace(classifier, settings=brief), batch, kept)
 
 

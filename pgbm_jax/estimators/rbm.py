@@ -110,7 +110,7 @@ class RBM(Estimator):
         examples = self._later_examples(X)
         model, params = self.model_.energy
         columns = np.random.default_rng(0).permutation(self.n_features_in_)[:_COLUMNS_SCORED]
-        levels = _LEVELS.get(self.model_.settings.pretraining.visible)
+        levels = _LEVELS.get(self.model_.settings.stored()["pretrain_visible"])
         scores = inference.map_rows(
             lambda x: _conditionals(model, params, self.model_.inputs(x), columns, levels), examples
         )
@@ -122,7 +122,7 @@ class RBM(Estimator):
         model, params = self.model_.energy
         key = jax.random.key(self.random_state_.randint(2**31))
         drawn = np.asarray(_gibbs_step(key, model, params, self.model_.inputs(examples)))
-        if self.model_.settings.pretraining.visible == "bernoulli":
+        if self.model_.settings.stored()["pretrain_visible"] == "bernoulli":
             return self.model_.preprocessor.as_given(drawn > 0.5, examples)
         return self.model_.preprocessor.as_given(self.model_.preprocessor.unscaled(drawn), examples)
 
@@ -198,8 +198,9 @@ class RBM(Estimator):
         )
         if epochs is not None or {"epochs", "pretrain_epochs"} & set(self.settings or {}):
             return settings
-        enough = math.ceil(_LEAST_UPDATES / settings.pretraining.steps_in_epoch(len(x)))
-        return configs.updated(settings, {"pretrain_epochs": max(settings.pretraining.epochs, enough)})
+        training = settings.chosen[0].pretraining
+        enough = math.ceil(_LEAST_UPDATES / training.steps_in_epoch(len(x)))
+        return configs.updated(settings, {"pretrain_epochs": max(training.epochs, enough)})
 
     def _either(self, own: str, alias: str) -> int | None:
         value = getattr(self, own)

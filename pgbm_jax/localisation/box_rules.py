@@ -57,3 +57,15 @@ class BoxRule:
         if _has_tails(self):
             return boxes.percentile_box(excess.clip(0), self.box_tail, self.box_scale)
         return boxes.blob_box(excess)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BlobRule(BoxRule):
+    """The same rules, with defaults for the sharper switches over a backbone's tokens."""
+
+    box_rule: str = "blob"
+    box_threshold: float = 0.55
+    box_floor: float = 0.0
+    box_margin: float = 0.0
+    box_spread: float = 0.0
+    crop_deviations: float = 0.0

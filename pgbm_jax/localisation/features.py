@@ -99,3 +99,12 @@ class PrincipalComponents:
 
     def module(self, params: Params, power: float) -> Projection:
         return Projection(**params, power=power, surround=self.surround)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TokenComponents(PrincipalComponents):
+    """The same projection, with defaults for a backbone's tokens."""
+
+    channels: int = 192
+    whitening: float = 0.0
+    surround: float = 0.0

@@ -58,5 +58,23 @@ class Gate:
         return params
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TokenGate(Gate):
+    """The same gate, with defaults for a backbone's tokens. Those need no parts, and one sweep on each token."""
+
+    filters: tuple[int, ...] = (64, 64)
+    filter_size: int = 1
+    pool: int = 1
+    other_filter_size: int = 0
+    other_pool: int = 0
+    start: str = "random"
+    sweeps: int = 1
+    sparsity_target: float = 0.13
+    precisions: tuple[float, ...] = (1.0, 1.0)
+    relevant_bias: float = 0.0
+    temperature: float = 1.0
+    smoothing: float = 0.0
+
+
 def input_unit(binary: bool) -> Unit:
     return Bernoulli() if binary else Gaussian()

@@ -202,4 +202,4 @@ def restore(params: Params, metadata: dict[str, Any], backbone: str | None, cach
 
 def _opened(settings: LocaliserSettings, params: Params, cache: Path | None, **weights: str | None) -> Localiser:
     kind = ObjectLocaliser if GATES[settings.gate] is ObjectGate else Localiser
-    return kind(settings, params, open_backbone(settings.parts()[0], cache, **weights))
+    return kind(settings, params, open_backbone(settings.chosen[-1], cache, **weights))

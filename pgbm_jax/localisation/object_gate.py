@@ -40,12 +40,16 @@ class ObjectGate(RepeatingStage):
     hand them on.
     """
 
+    epochs: int = 4
+    batch_size: int = 16
+    learning_rate: float = 0.01
+    examples: int = 1200
     rounds: int = setting(3, "For objects: rounds of self-training, each on the switches of the one before.", least=1)
     attention_weight: float = setting(1.0, "For objects: how far the switches follow the class token's attention.")
     adaptation: float = setting(3.0, "For objects: the weight of the components that each image has of its own.")
     patch_coupling: float = setting(1.5, "For objects: how strongly the switches of like patches agree.")
     object_bias: float = setting(0.2, "For objects: raise it for larger masks.", least=-math.inf)
-    sweeps: int
+    sweeps: int = setting(1, "Mean-field sweeps.", least=1)
 
     def switch_map(self, shared: Params, tokens: Tokens) -> np.ndarray:
         """The probability that each patch is relevant."""

@@ -10,12 +10,12 @@ from pgbm_jax.energy import Block, Context, Switch, Term, products
 from pgbm_jax.energy.blocks import State
 from pgbm_jax.energy.terms import Params
 from pgbm_jax.localisation.features import Examples
-from pgbm_jax.localisation.gate import Gate
+from pgbm_jax.localisation.gate import Gate, TokenGate
 from pgbm_jax.support.configs import fixed
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PlainGate(Gate):
+class PlainGate(TokenGate):
     """The filters of both components, a ReLU, and one more filter that gives each switch its odds."""
 
     # A network has no pools, no inference, no second component, and no patterns to start from.

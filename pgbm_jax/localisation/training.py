@@ -70,6 +70,11 @@ class GateTraining(RepeatingStage):
 class HintedTraining(GateTraining):
     """Cross-entropy on hints from co-segmentation: k-means splits each class's tokens in two, from a centre prior."""
 
+    epochs: int = 4
+    batch_size: int = 16
+    learning_rate: float = 0.01
+    examples: int = 1200
+    hold_biases: bool = False
     centre: float = setting(0.5, "The centre prior: an ellipse with this share of each side is object.", positive=True)
     border: float = setting(0.95, "The centre prior: what lies outside this share of each side is clutter.")
 

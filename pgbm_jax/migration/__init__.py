@@ -4,21 +4,23 @@ To change what is stored, raise `FORMAT`, write the steps from the format before
 it in `_STEPS`. Steps work in memory and leave the files as they are.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from pgbm_jax.migration import format1, format2
-from pgbm_jax.migration.format1 import unrecorded_report
+from pgbm_jax.migration.format1 import PickledGroup, unrecorded_report
 
 __all__ = [
     "FORMAT",
     "MOVED_TABLE_MODULES",
+    "PickledGroup",
     "Stamped",
     "check_format",
     "unrecorded_report",
     "upgrade_model",
+    "upgrade_pickled_settings",
     "upgrade_results",
     "upgrade_run",
 ]
@@ -42,10 +44,12 @@ def check_format(stored: object, number: int) -> None:
         raise ValueError(f"{stored} has the newer format {number}, and this release reads {FORMAT}. Upgrade pgbm-jax.")
 
 
-def upgrade_run(workdir: Path, run: dict[str, Any], names: Collection[str] | None = None) -> dict[str, Any]:
+def upgrade_run(
+    workdir: Path, run: dict[str, Any], load_model: Callable[[], Any], names: Collection[str] | None = None
+) -> dict[str, Any]:
     """The content of a workdir's run.json. `names` are those in the identity that it will be compared with."""
     for steps in _steps_from(workdir, run["format"]):
-        run = steps.upgrade_run(workdir, run, names)
+        run = steps.upgrade_run(run, names, load_model)
     return {**run, "format": FORMAT}
 
 
@@ -63,6 +67,14 @@ def upgrade_model(workdir: Path, number: int, params: Any, metadata: dict[str, A
     for steps in _steps_from(workdir, number):
         params, metadata = steps.upgrade_model(params, metadata)
     return params, metadata
+
+
+def upgrade_pickled_settings(state: dict[str, Any]) -> dict[str, Any]:
+    """The flat settings in the state of a pickled `classifiers.Settings`. Formats 1 and 2 had no number there."""
+    if "format" not in state:
+        return format2.pickled_settings(format1.pickled_settings(state))
+    check_format("The pickled Settings", state["format"])
+    return state["settings"]
 
 
 class Stamped:

@@ -1,14 +1,13 @@
 """From format 1, which release 0.1.0 wrote, to format 2.
 
-That release stored more as it grew, all under one number, so each step fills in only what is missing. The code that
-opens stored data imports this module, which therefore imports that code only inside its functions.
+That release stored more as it grew, all under one number, so each step fills in only what is missing.
 """
 
+import copy
 import hashlib
 import math
 import re
-import types
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ import numpy as np
 
 from pgbm_jax.migration import format1_defaults as defaults
 from pgbm_jax.migration import format1_tables, format2_localisers
+from pgbm_jax.storage.digests import crop_identity
 
 _Json = dict[str, Any]
 
@@ -26,11 +26,12 @@ _DEFAULTS_OF_COMMANDS = {
     "pgbm-density": defaults.DENSITY,
     "pgbm-table": {"kinds": []},
 }
+_PREFIXES_OF_GROUPS = {"training": "", "pretraining": "pretrain_", "stack": "stack_", "convolutional": "conv_"}
 # Constraints on the training of a localiser's gate. A model that was trained under them predicts without them.
 _RETIRED = ("zero_mean", "recentre")
 
 
-def upgrade_run(workdir: Path, run: _Json, names: Collection[str] | None) -> _Json:
+def upgrade_run(run: _Json, names: Collection[str] | None, load_model: Callable[[], Any]) -> _Json:
     command = run["identity"].get("command")
     if not isinstance(command, str) or command not in _DEFAULTS_OF_COMMANDS:  # The run of a user's own program.
         return run
@@ -38,7 +39,7 @@ def upgrade_run(workdir: Path, run: _Json, names: Collection[str] | None) -> _Js
     if names is not None:
         if identity.get("crop", "").startswith("the localiser"):
             del identity["crop"]
-            identity |= _crop_identity(workdir)
+            identity |= _crop_identity(load_model)
         # Format 1 also recorded settings that the chosen parts do not have.
         kept = {*names, *format2_localisers.GONE} if command == "pgbm-localize" else names
         identity = {name: value for name, value in identity.items() if name in kept} | _retired(command, identity)
@@ -88,8 +89,23 @@ def upgrade_estimator(classes: Collection[str], state: _Json) -> _Json:
     if "PGBMCleaner" in classes or model == "Selector":
         return format1_tables.upgrade_estimator(state)
     if model == "Classifier":
-        return {**state, "model_": _pickled_classifier(vars(state["model_"]), state.get("_kept"))}
+        _upgrade_pickled_encoding(state["model_"], state.get("_kept"))
     return state
+
+
+class PickledGroup:
+    """Takes the attributes of a pickled group of settings, whose class is gone."""
+
+
+def pickled_settings(state: _Json) -> _Json:
+    """The flat settings of a pickled `classifiers.Settings`, which held some in groups and some as pairs."""
+    flat = dict(state.get("others", ()))
+    for name, value in state.items():
+        if name in _PREFIXES_OF_GROUPS:
+            flat |= {_PREFIXES_OF_GROUPS[name] + field: own for field, own in vars(value).items()}
+        elif name != "others":
+            flat[name] = value
+    return defaults.CLASSIFIER | flat
 
 
 def unrecorded_report(page: Path) -> list[str]:
@@ -122,34 +138,32 @@ def _encoding(stored: _Json, shape: Sequence[int], scaling: Any) -> _Json:
     return encoding | {"white": white, "pixels": len(shape) > 1, "binary": False, "deep": False}
 
 
-def _crop_identity(workdir: Path) -> _Json:
+def _crop_identity(load_model: Callable[[], Any]) -> _Json:
     """Format 1 knew a recogniser's localiser by a digest that only its own code could compute again.
 
     A finished run holds a copy of that localiser. In an unfinished one, nothing depends on it yet.
     """
-    from pgbm_jax.storage.digests import crop_identity
-    from pgbm_jax.workdir import load_model
-
     try:
-        params, metadata = load_model(workdir, "recogniser")
+        params, metadata = load_model()
     except (FileNotFoundError, ValueError):
         return {}
     return crop_identity(params["localiser"], metadata["crop"])
 
 
-def _pickled_classifier(fields: Mapping[str, Any], kept: Any) -> Any:
-    """Made anew from what was pickled, since a field that is missing there would read as today's default."""
-    from pgbm_jax.classifiers import Classifier, Settings
-    from pgbm_jax.data.dataset import integer_scale
-
-    settings = dict(vars(fields["settings"]))
-    settings.update(settings.pop("others", ()))
-    encoding = vars(fields["encoding"]) if "encoding" in fields else {}
-    if kept and encoding.get("white") is None and "scaling" not in fields["params"]:
+def _upgrade_pickled_encoding(classifier: Any, kept: Any) -> None:
+    """Gives it the fields of format 2. The earliest classifiers have only the default of their class."""
+    stored = vars(classifier.encoding) if "encoding" in vars(classifier) else {}
+    scaling = classifier.params.get("scaling")
+    if kept and stored.get("white") is None and scaling is None:
         x = np.concatenate([part.x for part in kept])  # The rows tell how they were written.
-        encoding = {"scale": integer_scale(x), "grey": bool((x % 1).any()), "white": 1}
-    metadata = {**fields, "kind": "classifier", "settings": settings, "encoding": encoding}
-    params, metadata = upgrade_model(fields["params"], metadata)
-    stored: Any = types.SimpleNamespace(**metadata["encoding"])  # As a pickle of format 2 has it.
-    shape, classes = tuple(fields["input_shape"]), np.array(fields["classes"])
-    return Classifier(Settings.restored(metadata["settings"]), shape, classes, params, fields["resizes"], stored)
+        stored = {"scale": _integer_scale(x), "grey": bool((x % 1).any()), "white": 1}
+    encoding = copy.copy(classifier.encoding)
+    vars(encoding).update(_encoding(stored, classifier.input_shape, scaling))
+    vars(classifier)["encoding"] = encoding
+
+
+def _integer_scale(x: np.ndarray) -> float:
+    """What format 1 divided such rows by."""
+    if x.dtype.kind not in "ui" or x.min() < 0 or x.max() <= 1:
+        return 1.0
+    return 255.0 if x.max() <= 255 else 65535.0 if x.dtype == np.uint16 else 1.0

@@ -1,8 +1,7 @@
 """From format 2, which release 0.2.0 wrote, to format 3."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
-from pathlib import Path
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from pgbm_jax.migration import format2_localisers, format2_tables
@@ -12,7 +11,7 @@ _ROBUST: _Json = {"robust_clean_model": "figure"}  # All that the robust gate ha
 _SWEEPS = 4  # The default of `PGBMClassifier`, which stood for that of its model.
 
 
-def upgrade_run(workdir: Path, run: _Json, names: Collection[str] | None) -> _Json:
+def upgrade_run(run: _Json, names: Collection[str] | None, load_model: Callable[[], Any]) -> _Json:
     if run["identity"].get("command") == "pgbm-table":
         return {**run, "identity": format2_tables.upgrade_settings(run["identity"])}
     if run["identity"].get("command") == "pgbm-localize":
@@ -62,6 +61,10 @@ def upgrade_estimator(classes: Collection[str], state: _Json) -> _Json:
     return state
 
 
+def pickled_settings(flat: _Json) -> _Json:
+    return _ROBUST | flat
+
+
 def _arguments(state: _Json, kind: str) -> _Json:
     """A training argument could choose the model. With these, a clone trains the model that the estimator has."""
     arguments: _Json = {"sweeps": None} if state["sweeps"] == _SWEEPS else {}
@@ -80,8 +83,6 @@ def _encoding(stored: _Json, shape: Sequence[int], is_scaled: bool) -> _Json:
 
 
 def _pickled_classifier(classifier: Any) -> Any:
-    from pgbm_jax.data.encoding import Encoding
-
-    encoding = _encoding(vars(classifier.encoding), classifier.input_shape, "scaling" in classifier.params)
-    settings = dataclasses.replace(classifier.settings, **_ROBUST)
-    return dataclasses.replace(classifier, settings=settings, encoding=Encoding(**encoding))
+    """Made anew, which drops the parts that it had cached."""
+    fields = _encoding(vars(classifier.encoding), classifier.input_shape, "scaling" in classifier.params)
+    return dataclasses.replace(classifier, encoding=type(classifier.encoding)(**fields))

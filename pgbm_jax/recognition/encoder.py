@@ -1,9 +1,9 @@
-"""From a photograph to one vector: the catalogue of encoders, and the flat settings from which they are made."""
+"""From a photograph to one vector: the catalogue of encoders, and the settings that choose one."""
 
 import collections
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,7 @@ from pgbm_jax.recognition.plain_codes import PlainCodes
 from pgbm_jax.recognition.rbm_codes import RbmCodes
 from pgbm_jax.recognition.token_means import TokenMeans
 from pgbm_jax.support import configs
-from pgbm_jax.support.configs import setting
-from pgbm_jax.support.flat import FlatSettings
+from pgbm_jax.support.configs import RecipeSettings, setting
 from pgbm_jax.vision import backbones
 from pgbm_jax.vision.tokens import Backbone, open_backbone
 
@@ -28,22 +27,19 @@ CATALOGUE = collections.ChainMap[str, Any](
 )
 
 
-class EncoderSettings(FlatSettings):
-    """The settings of every encoder are keywords here, and flags of pgbm-recognize."""
+@dataclasses.dataclass(frozen=True, init=False, repr=False)
+class EncoderSettings(RecipeSettings):
+    """The settings of the chosen encoder are keywords here, and flags of pgbm-recognize."""
 
     encoder: str = setting("rbm", "What codes the descriptors, or a backbone in their place.", choices=CATALOGUE)
     seed: int = setting(0, "Decides the splits, the starting weights and every sample.", below=2**32)
 
     @classmethod
-    def kinds(cls) -> list[type]:
+    def catalogue(cls) -> list[type]:
         return list(CATALOGUE.values())
 
-    def preferred(self) -> list[type]:
-        """A backbone keeps its own defaults for flags that other encoders have too."""
-        return [kind for name, kind in backbones.CATALOGUE.items() if name == self.encoder]
-
-    def parts(self) -> list[Any]:
-        return [configs.part_from(CATALOGUE[self.encoder], self)]
+    def choose(self, values: Mapping[str, Any]) -> list[type]:
+        return [CATALOGUE[self.encoder]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +53,7 @@ class Encoder:
     @functools.cached_property
     def part(self) -> RbmCodes | TokenMeans:
         """What the settings choose. An entry of `backbones.CATALOGUE` serves through its opened `backbone`."""
-        return TokenMeans(self.backbone) if self.backbone else self.settings.parts()[0]
+        return TokenMeans(self.backbone) if self.backbone else self.settings.chosen[0]
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -81,6 +77,6 @@ def untrained(settings: EncoderSettings, images: int, cache: Path | None = None)
     """An encoder without parameters, or the refusal of settings that cannot serve this many images."""
     configs.check(settings)
     limits.check_unpacked(f"The SVM's kernel of {images:,} images (--classes, --train_per_class)", 4 * images**2)
-    encoder = Encoder(settings, {}, open_backbone(settings.parts()[0], cache))
+    encoder = Encoder(settings, {}, open_backbone(settings.chosen[0], cache))
     encoder.part.check(images)
     return encoder

@@ -130,7 +130,7 @@ def load_recogniser(workdir: os.PathLike[str] | str, backbone: str | None = None
 
 def restore(params: Params, metadata: dict[str, Any], backbone: str | None) -> Recogniser:
     settings = EncoderSettings.restored(metadata["settings"])
-    opened = open_backbone(settings.parts()[0], None, metadata["backbone_digest"], backbone)
+    opened = open_backbone(settings.chosen[0], None, metadata["backbone_digest"], backbone)
     crop = metadata["crop"]
     if "localiser" in params:
         crop = localiser.restore(params["localiser"], crop, backbone)

@@ -5,12 +5,12 @@ groups around it and the `prefix` of its own class, if that has one. One part de
 through a field of the same name that has no default. A subclass changes only the default with `name: type = value`.
 """
 
+import abc
 import dataclasses
-import functools
 import math
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -80,34 +80,115 @@ def group(default: Any, prefix: str = "") -> Any:
     return dataclasses.field(default=default, metadata={"prefix": prefix})
 
 
-def fixed(value: Any) -> Any:
+def fixed(value: Any, compare: bool = True) -> Any:
     """A field that only code sets, and that has no flag. It may take the place of an inherited setting."""
-    return dataclasses.field(default=value, metadata={"fixed": True}, repr=False)
+    return dataclasses.field(default=value, metadata={"fixed": True}, repr=False, compare=compare)
 
 
-def fields(part: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field[Any]]]:
-    """The settings and groups of a part or its class, each with its flat name, which for a group is its prefix."""
-    prefix += getattr(part, "prefix", "")
-    for field in dataclasses.fields(part):
-        if "fixed" not in field.metadata:
-            yield prefix + field.metadata.get("prefix", field.name), field
+class UnusedSettingsError(ValueError):
+    """Settings were given that the model does not use."""
+
+    def __init__(self, message: str, names: Iterable[str] = ()):
+        super().__init__(message)
+        self.names = set(names)
 
 
-def is_group(field: dataclasses.Field[Any]) -> bool:
-    """Whether the field was made by `group`."""
-    return "prefix" in field.metadata
+@dataclasses.dataclass(frozen=True, init=False)
+class RecipeSettings(abc.ABC):
+    """The few settings that choose a recipe's parts, and the `chosen` parts, which hold all other settings.
+
+    The constructor takes the parts' settings and groups as keywords, and refuses those that no chosen part has. Each
+    can be read back as an attribute. Under `dataclasses.replace`, a setting that is not at its default carries over.
+    """
+
+    chosen: tuple[Any, ...] = fixed(())
+
+    @classmethod
+    @abc.abstractmethod
+    def catalogue(cls) -> Iterable[type]:
+        """The class of every part that can be chosen."""
+
+    @abc.abstractmethod
+    def choose(self, values: Mapping[str, Any]) -> Iterable[type]:
+        """The classes of the parts for these flat settings. Where two declare one name, the first gives its default."""
+
+    def __init__(self, chosen: Iterable[Any] = (), **keywords: Any):
+        for kind in (type(self), *self.catalogue()):
+            for name, prefix, _ in _groups(kind):
+                if name in keywords:
+                    keywords = flatten(keywords.pop(name), prefix) | keywords
+        if unknown := keywords.keys() - declared(type(self)).keys():
+            raise TypeError(f"{type(self).__name__} has no setting {', '.join(sorted(unknown))}.")
+        self._build(chosen, keywords)
+        self._refuse([name for name in keywords if name not in flatten(self)], dashes="")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in _changed(self).items())})"
+
+    def stored(self) -> dict[str, Any]:
+        """What a workdir keeps: the settings that have an effect."""
+        return in_effect(self)
+
+    @classmethod
+    def restored(cls, stored: Mapping[str, Any]) -> Self:
+        """The settings that were `stored`. Their parts must be in the catalogues."""
+        try:
+            return updated(cls(), stored)
+        except ValueError as error:
+            advice = "If it has a part of your own, add that to its catalogue first."
+            raise ValueError(f"The stored model cannot be opened: {error} {advice}") from error
+
+    def unused(self) -> set[str]:
+        """The flat names of the catalogue's settings that have no effect on this model."""
+        return declared(self).keys() - in_effect(self).keys()
+
+    def refuse_unused(self, given: Iterable[str], dashes: str = "--") -> None:
+        """Refuses those of the given names that have no effect, and says under which choices they have one."""
+        unused = self.unused()
+        self._refuse([name for name in given if name in unused], dashes)
+
+    def _build(self, earlier: Iterable[Any], given: Mapping[str, Any]) -> None:
+        """Sets the fields, from the `given` values over what the `earlier` parts had changed."""
+        vars(self).update(_keywords(type(self), given))
+        check(self)
+        values = {name: value for part in earlier for name, value in _changed(part).items()}
+        values |= {**given, **flatten(self)}
+        defaults = {name: entry.value for name, entry in declared(type(self)).items()}
+        parts = []
+        for kind in self.choose(values):
+            parts.append(kind(**_keywords(kind, defaults | flatten(kind) | values)))
+            values = flatten(parts[-1]) | values
+        vars(self).update(chosen=tuple(parts))
+        vars(self).update(flatten(self), **{name: value for part in parts for name, _, value in _groups(part)})
+
+    def _refuse(self, names: list[str], dashes: str) -> None:
+        choices = {name: rules.choices for name, _, rules in walk(type(self)) if rules.choices}
+        model = " ".join(f"{dashes}{choice}={getattr(self, choice)}" for choice in choices)
+        lines = []
+        for name in names:
+            having = []
+            for choice, options in choices.items():
+                if found := [one for one in options if name in in_effect(updated(self, {choice: one}))]:
+                    having.append(f"{dashes}{choice}={', '.join(found)}")
+            remedy = f". Leave it out, or choose one that does: {'; '.join(having)}."
+            ending = remedy if having and name not in flatten(self) else " beside its other settings. Leave it out."
+            lines.append(f"The model ({model}) does not use {dashes}{name}{ending}")
+        if lines:
+            raise UnusedSettingsError("\n".join(lines), names)
 
 
-@functools.singledispatch
-def walk(part: Any, prefix: str = "") -> Iterator[Entry]:
-    """Every setting of a part. For a class, those that it declares, with their defaults."""
-    for name, field in fields(part, prefix):
-        if is_group(field):
-            yield from walk(getattr(part, field.name), name)
+def walk(part: Any, prefix: str = "", only_in_effect: bool = False) -> Iterator[Entry]:
+    """Every setting of a part, with those of its groups and chosen parts. A class gives those that have defaults."""
+    for name, field in _fields(part, prefix):
+        if "prefix" in field.metadata:
+            yield from walk(getattr(part, field.name), name, only_in_effect)
         elif hasattr(part, field.name):
-            yield Entry(name, getattr(part, field.name), _rules(part, field.name))
-        elif callable(field.default_factory):
-            yield Entry(name, field.default_factory(), _rules(part, field.name))
+            rules = _rules(part, field.name)
+            if not only_in_effect or rules.used_if is None or rules.used_if(part):
+                yield Entry(name, getattr(part, field.name), rules)
+    if isinstance(part, RecipeSettings):
+        for chosen in part.chosen:
+            yield from walk(chosen, prefix, only_in_effect)
 
 
 def flatten(part: Any, prefix: str = "") -> dict[str, Any]:
@@ -115,42 +196,43 @@ def flatten(part: Any, prefix: str = "") -> dict[str, Any]:
     return {name: value for name, value, _ in walk(part, prefix)}
 
 
+def in_effect(part: Any) -> dict[str, Any]:
+    """The same, without those settings that others leave no effect."""
+    return {name: value for name, value, _ in walk(part, only_in_effect=True)}
+
+
+def declared(config: Any) -> dict[str, Entry]:
+    """The settings of a config or its class, and those of every part that it could choose. These are its flags."""
+    holders = [config, *(value for _, _, value in _groups(config))]
+    kinds = [kind for holder in holders if hasattr(holder, "catalogue") for kind in holder.catalogue()]
+    entries: dict[str, Entry] = {}
+    for part in (type(config) if isinstance(config, RecipeSettings) else config, *kinds):
+        if any(isinstance(value, dataclasses.Field) for value in vars(part).values()):
+            raise TypeError(f"{part.__name__} declares settings, so it needs @dataclasses.dataclass(frozen=True).")
+        for entry in walk(part):
+            entries.setdefault(entry.name, entry)
+    return entries
+
+
 def updated(part: _Part, values: Mapping[str, Any], prefix: str = "") -> _Part:
     """A copy with the values that `values` has under flat names. Other names are passed over."""
-    return dataclasses.replace(part, **changes(part, values, prefix))  # type: ignore[type-var]
+    if not isinstance(part, RecipeSettings):
+        return dataclasses.replace(part, **_keywords(part, values, prefix))  # type: ignore[type-var]
+    settings = object.__new__(type(part))
+    settings._build(part.chosen, {**{name: getattr(part, name) for name in flatten(type(part))}, **values})
+    return settings
 
 
 def part_from(kind: Callable[..., _Part], settings: Any) -> _Part:
     """The part of this class that has its values from `settings`, by their flat names."""
-    return kind(**changes(kind, flatten(settings)))
-
-
-@functools.singledispatch
-def changes(part: Any, values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """The keywords that give a part, or its class, the flat `values`."""
-    keywords = {}
-    for name, field in fields(part, prefix):
-        if is_group(field):
-            keywords[field.name] = updated(getattr(part, field.name), values, name)
-        elif name in values:
-            keywords[field.name] = plain(values[name])
-    return keywords
-
-
-def used(part: Any, prefix: str = "") -> set[str]:
-    """The flat names of the part's settings that have an effect."""
-    names = set()
-    for name, field in fields(part, prefix):
-        if is_group(field):
-            names |= used(getattr(part, field.name), name)
-        elif (used_if := _rules(part, field.name).used_if) is None or used_if(part):
-            names.add(name)
-    return names
+    return kind(**_keywords(kind, flatten(settings)))
 
 
 def check(part: Any) -> None:
     """Refuses the first setting that breaks its rules."""
+    declarations = declared(part)
     for name, value, rules in walk(part):
+        rules = declarations[name].rules if rules == Rules() else rules  # Another part may have declared it.
         if rules.choices and value not in rules.choices:
             raise ValueError(f"{name} must be one of {', '.join(rules.choices)}, not {value!r}.")
         for number in plain(value if isinstance(value, tuple) else (value,)):
@@ -163,6 +245,41 @@ def plain(value: Any) -> Any:
     value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
     return tuple(map(plain, value)) if isinstance(value, list | tuple) else value
+
+
+def _fields(part: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field[Any]]]:
+    """The settings and groups of a part or its class, each with its flat name, which for a group is its prefix."""
+    prefix += getattr(part, "prefix", "")
+    for field in dataclasses.fields(part):
+        if "fixed" not in field.metadata:
+            yield prefix + field.metadata.get("prefix", field.name), field
+
+
+def _groups(part: Any, prefix: str = "") -> Iterator[tuple[str, str, Any]]:
+    """The name, the prefix and the value of each group, at any depth."""
+    for own_prefix, field in _fields(part, prefix):
+        if "prefix" in field.metadata:
+            yield field.name, own_prefix, getattr(part, field.name)
+            yield from _groups(getattr(part, field.name), own_prefix)
+
+
+def _keywords(part: Any, values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The keywords that give a part, or its class, the flat `values`."""
+    keywords = {}
+    for name, field in _fields(part, prefix):
+        if "prefix" in field.metadata:
+            keywords[field.name] = updated(getattr(part, field.name), values, name)
+        elif name in values:
+            keywords[field.name] = plain(values[name])
+    return keywords
+
+
+def _changed(part: Any) -> dict[str, Any]:
+    """The settings that differ from their defaults in the part's class, or in its chosen parts' classes."""
+    defaults = flatten(type(part))
+    for chosen in getattr(part, "chosen", ()):
+        defaults = flatten(type(chosen)) | defaults
+    return {name: value for name, value in flatten(part).items() if value != defaults.get(name)}
 
 
 def _rules(part: Any, name: str) -> Rules:

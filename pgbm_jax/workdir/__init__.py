@@ -158,7 +158,7 @@ class Workdir(Stages):
         now = self._run["identity"]
         if not (stored := _stored_run(self.path)):
             raise FileExistsError(f"{self.path / _RUN} is damaged or of another program. Choose another workdir.")
-        earlier = migration.upgrade_run(self.path, stored, now.keys())
+        earlier = migration.upgrade_run(self.path, stored, lambda: load_model(self.path), now.keys())
         before = earlier["identity"]
         # A part that has joined a catalogue since brings names that are not in `before`, and do not count.
         changed = [name for name in before if paths.shortened(before[name]) != paths.shortened(now.get(name))]
@@ -224,7 +224,7 @@ def earlier_run(workdir: os.PathLike[str] | str) -> EarlierRun | None:
     path = Path(workdir).expanduser()
     if not (run := _stored_run(path)):
         return None
-    run = migration.upgrade_run(path, run)
+    run = migration.upgrade_run(path, run, lambda: load_model(path))
     if results := paths.restored(disk.read_json(path / _RESULTS)):
         results = migration.upgrade_results(results, run["identity"])
     return EarlierRun(run["identity"], run.get("flags"), results)

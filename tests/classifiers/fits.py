@@ -1,7 +1,6 @@
 """Tiny classifiers, each fitted once."""
 
 import functools
-import warnings
 
 from pgbm_experiments.digits import configure
 from pgbm_jax.classifiers import fit_classifier
@@ -10,11 +9,7 @@ from tests import samples
 
 BARS = samples.bars()
 DATA = assemble({part: (BARS[f"x_{part}"], BARS[f"y_{part}"]) for part in ("train", "valid", "test")}, "bars")
-# An SVM can read the faint features of a barely trained RBM, and a stack cannot.
-OWN_FLAGS = {
-    "rbm-dn1": {"epochs": 12, "learning_rate": 0.1},
-    "robust-pgbm": {"sweeps": 10, "robust_clean_model": "figure"},
-}
+OWN_FLAGS = {"robust-pgbm": {"sweeps": 10, "robust_clean_model": "figure"}}
 
 
 def settings_of(model, **flags):
@@ -24,6 +19,4 @@ def settings_of(model, **flags):
 @functools.cache
 def fitted(model, labels=0, **flags):
     data = DATA.keeping_labels(labels, 0) if labels else DATA
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The model .* does not use")
-        return fit_classifier(settings_of(model, **flags), data.train, data.valid, data.classes)
+    return fit_classifier(settings_of(model, **flags), data.train, data.valid, data.classes)

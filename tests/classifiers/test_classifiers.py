@@ -8,14 +8,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from pgbm_experiments.digits import configure
 from pgbm_jax import learning
-from pgbm_jax.classifiers import MODELS, Settings, Task, Training, fit_classifier, used_settings
+from pgbm_jax.classifiers import MODELS, Settings, Task, Training, fit_classifier
 from pgbm_jax.classifiers.read_outs import convnet
 from pgbm_jax.data import Part
 from pgbm_jax.networks.augmentation import Augmented
 from tests import samples
 from tests.classifiers.fits import BARS, DATA, fitted, settings_of
-
-pytestmark = pytest.mark.filterwarnings("ignore:The model .* does not use")
 
 
 def accuracy(classifier):
@@ -210,7 +208,7 @@ def test_a_start_leaves_its_read_out_behind():
 
 
 def test_an_rbm_starts_a_gated_model_as_its_own_pretraining_would():
-    rbm = fitted("rbm", epochs=12, learning_rate=0.1, batch_size=16, hidden=(24,))
+    rbm = fitted("rbm")
     jax.tree.map(assert_array_equal, refitted(rbm, "pgbm").params, fitted("pgbm").params)
 
 
@@ -223,8 +221,7 @@ def test_a_start_that_does_not_fit_is_refused(model, flags, message):
         refitted(fitted("pgbm"), model, **flags)
 
 
-def test_a_setting_that_the_model_does_not_use_gets_a_warning():
-    settings = Settings(model="rbm", pretrain_hidden=8, training=Training(epochs=2), sweeps=9)
-    with pytest.warns(UserWarning, match="The model rbm does not use epochs, sweeps"):
-        fit_classifier(settings, DATA.train, DATA.valid, DATA.classes)
-    assert {"conv_epochs", "blur"} <= used_settings(Settings(model="blur-cnn")) - used_settings(settings)
+def test_a_setting_that_the_model_does_not_use_is_refused():
+    with pytest.raises(ValueError, match=r"(?s)\(model=rbm\) does not use epochs.*does not use sweeps"):
+        Settings(model="rbm", pretrain_hidden=8, training=Training(epochs=2), sweeps=9)
+    assert {"conv_epochs", "blur"} <= Settings(model="rbm").unused() - Settings(model="blur-cnn").unused()

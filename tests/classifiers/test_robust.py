@@ -11,7 +11,7 @@ from pgbm_jax.classifiers.features.figure_ground import segment
 from pgbm_jax.data.unseen_clutter import KINDS
 from pgbm_jax.estimators import PGBMClassifier, _images
 from pgbm_jax.support import configs
-from pgbm_jax.support.flat import UnusedSettingsError
+from pgbm_jax.support.configs import UnusedSettingsError
 from pgbm_jax.workdir import Workdir
 from tests import samples
 from tests.classifiers.fits import BARS, fitted, settings_of
@@ -80,7 +80,7 @@ def test_the_data_or_a_preset_chooses_the_model(given, model):
 
 def test_no_flag_changes_the_model():
     chosen = []
-    for name, value in configs.flatten(Settings(model="robust-pgbm")).items():
+    for name, value in (configs.flatten(Settings()) | configs.flatten(Settings(model="robust-pgbm"))).items():
         with contextlib.suppress(UnusedSettingsError):
             chosen.append(digits.configure(**{name: value}).classifier.model)
     assert len(chosen) > 20 and set(chosen) == {"robust-pgbm"}
@@ -136,7 +136,7 @@ def test_an_estimators_arguments_reach_the_robust_model_or_are_refused(stopped):
     for given, sweeps in (({"settings": {"robust_sweeps": 16}}, 16), ({"sweeps": 4}, 4), ({}, 0)):
         settings = stopped(PGBMClassifier(**given).fit, x, y)
         assert (settings.model, settings.robust_sweeps) == ("robust-pgbm", sweeps)
-    with pytest.raises(ValueError, match=r"does not use hidden.*model=rbm, .*semi-supervised-pgbm"):
+    with pytest.raises(ValueError, match=r"does not use hidden.*model=imrbm, .*semi-supervised-pgbm"):
         PGBMClassifier((8, 0)).fit(x, y)
     with pytest.raises(ValueError, match="Only the model for tables has a price"):
         PGBMClassifier(price=0.5).fit(x, y)

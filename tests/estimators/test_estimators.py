@@ -16,7 +16,7 @@ from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from pgbm_jax.classifiers import MODELS, Settings, used_settings
+from pgbm_jax.classifiers import MODELS, Settings
 from pgbm_jax.estimators import RBM, PGBMClassifier, PGBMCleaner, PGBMRestorer
 from tests import samples
 
@@ -121,7 +121,7 @@ def test_partial_fit_goes_on_with_a_convolutional_model():
 
 @pytest.mark.parametrize("model", MODELS)
 def test_every_model_takes_images_of_any_range(model):
-    used = used_settings(Settings(model=model))
+    used = Settings(model=model).stored()
     small = SMALL_CONVNET | SMALL_GATE | {"stack_hidden": (16,), "stack_input_dropout": 0.0}
     small |= {"robust_hidden": 8, "robust_updates": 20, "robust_sweeps": 2, "robust_cluttered": 0}
     small |= {"robust_clean_model": "figure"}
@@ -145,7 +145,7 @@ def test_a_setting_takes_effect_or_is_refused():
     classifier = PGBMClassifier(epochs=2, learning_rate=0.01, sweeps=2, settings={"model": "cnn", "batch_size": 16})
     with pytest.raises(ValueError, match=r"\(model=cnn\) does not use sweeps"):
         classifier.fit(BARS["x_train"], LABELS)
-    own = classifier.set_params(sweeps=None).fit(BARS["x_train"], LABELS).model_.settings.convolutional
+    own = classifier.set_params(sweeps=None).fit(BARS["x_train"], LABELS).model_.parts.read_out
     assert (own.epochs, own.learning_rate, own.batch_size) == (2, 0.01, 16)
 
 

@@ -79,7 +79,7 @@ def test_help_shows_the_key_flags_and_the_full_help_all_of_them():
         set(re.findall(r"^  --(?:\[no\])?(\w+):", text, re.M)) for text in (values.main_module_help(), str(values))
     )
     assert short == set(digits.Config.key_flags) and len(short) < 16
-    assert full >= configs.flatten(digits.Config()).keys()
+    assert full >= configs.declared(digits.Config()).keys()
 
 
 @pytest.mark.parametrize("command", json.loads((release.FOLDER / "flags.json").read_text("utf-8")))
@@ -128,12 +128,12 @@ def train(request, tmp_path):
     def train(preset_epochs, **given):
         def configure(**given):
             epochs = preset_epochs + 100 * (given.get("preset") == "long")
-            return cli.configured(Config(), {"epochs": epochs, **given})
+            return cli.configured(Config(), given, {"epochs": epochs})
 
-        with resuming.with_stored("train", Config(), configure, given, str(tmp_path)) as config:
-            identity = {"command": "train", "classes": ["found"], **configs.flatten(config.settings)}
-            with config.launch.workdir(tmp_path, identity) as workdir:
-                workdir.finish({"settings": configs.flatten(config)})
+        config = resuming.configure("train", configure, given, str(tmp_path))
+        identity = {"command": "train", "classes": ["found"], **configs.flatten(config.settings)}
+        with config.launch.workdir(tmp_path, identity) as workdir:
+            workdir.finish({"settings": configs.flatten(config)})
         if request.param == "first release":
             run = json.loads((tmp_path / "run.json").read_text())
             del run["flags"]

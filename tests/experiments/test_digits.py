@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -93,7 +94,7 @@ def test_test_labels_and_images_change_nothing_that_is_fitted(finished, tmp_path
 def test_epochs_and_figures_follow_the_model(bars_file, tmp_path, model):
     results = run(bars_file, tmp_path, model=model, likelihood_rows=2 * (model == "rbm"))
     last = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])
-    assert (last["stage"], last["epoch"]) == ("rbm" if model == "rbm" else "network", 3)
+    assert (last["stage"], last["epoch"]) == ("rbm" if model == "rbm" else "network", 12 if model == "rbm" else 3)
     assert (tmp_path / "figures/switches.png").exists() == (model == "conv-pgbm")
     assert_array_equal(load_classifier(tmp_path).predict(BARS["x_test"]), commands.predictions(tmp_path))
     assert model != "rbm" or -64 * np.log(2) < results["log_likelihood"] < 0
@@ -141,8 +142,8 @@ def test_a_setting_that_is_newer_than_a_run_takes_no_value_from_the_preset(tmp_p
     older = {name: value for name, value in configs.flatten(today).items() if name != "lasso"}
     with Workdir(tmp_path, {"command": "pgbm-digits", **older}):
         pass
-    with resuming.with_stored("pgbm-digits", digits.Config(), digits.configure, given, str(tmp_path)) as config:
-        assert today.training.lasso and config.classifier == configs.updated(today, {"lasso": 0.0})
+    config = resuming.configure("pgbm-digits", digits.configure, given, str(tmp_path))
+    assert today.training.lasso and config.classifier == configs.updated(today, {"lasso": 0.0})
 
 
 def test_a_whole_number_may_stand_for_a_float_that_the_preset_sets():
@@ -224,11 +225,12 @@ def test_a_general_flag_sets_the_models_own(given, own):
     ("given", "message"),
     [
         ({"precision": "float32"}, r"robust-pgbm\) does not use --precision.*--model=rbm, .* pgbm-dn1\.$"),
-        ({"model": "cnn", "sweeps": 2}, r"--sweeps.*--model=pgbm, .*, robust-pgbm\.$"),
+        ({"model": "cnn", "sweeps": 2}, r"--sweeps.*--model=pgbm, .*, pgbm-dn1\.$"),
         ({"model": "pgbm", "stack_epochs": 2}, r"--stack_epochs.*--model=rbm-dn1, pgbm-dn1\.$"),
-        ({"model": "discrbm", "open_gate": True}, "--open_gate.*conv-pgbm"),
-        ({"model": "rbm", "epochs": 3, "pretrain_epochs": 9}, "--pretrain_epochs beside its other settings"),
-        ({"model": "cnn", "epochs": 3, "conv_epochs": 9}, "--epochs beside its other settings"),
+        ({"model": "discrbm", "open_gate": True}, "--open_gate.*supervised-pgbm"),
+        ({"model": "rbm", "epochs": 3, "pretrain_epochs": 9}, "does not use --epochs"),
+        ({"model": "cnn", "epochs": 3, "conv_epochs": 9}, "does not use --epochs"),
+        ({"robust_clean_model": "factors", "robust_chains": 2}, "--robust_chains beside its other settings"),
     ],
 )
 def test_a_flag_without_effect_is_refused_with_the_models_that_have_it(given, message):
@@ -238,11 +240,11 @@ def test_a_flag_without_effect_is_refused_with_the_models_that_have_it(given, me
 
 @pytest.mark.parametrize("model", MODELS)
 def test_recorded_settings_can_be_given_back(model, caplog):
-    config = digits.configure(dataset="back-image", model=model, labels=100)
-    recorded = json.loads(json.dumps(configs.flatten(config)))
+    config = digits.configure(dataset="back-image", model=model, labels=100, self_training=0.0)
+    recorded = json.loads(json.dumps(configs.in_effect(config)))
     assert digits.configure(**recorded) == config
-    del recorded["lasso"]  # As in a run that is older than this setting.
-    assert digits.configure(**recorded) == config
+    del recorded["self_training"]  # As in a run that is older than this setting.
+    assert dataclasses.replace(digits.configure(**recorded).classifier, self_training=0.0) == config.classifier
     assert not caplog.messages
 
 

@@ -141,9 +141,9 @@ def test_one_folder_gets_the_gate_for_objects_unless_it_is_asked_for_or_has_begu
     earlier = json.loads((Path(BACKBONE).parents[1] / "localisers/dinov2/run.json").read_text())
     (tmp_path / "run.json").write_text(json.dumps(earlier))
     given = {"images": str(found / "images"), "features": "dinov2"}
-    with resuming.with_stored("pgbm-localize", localize.Config(), localize.configure, given, str(tmp_path)) as config:
-        assert config.localiser.stored().items() >= {"gate": "convolutional", "resolution": 224}.items()
-        assert config.localiser.backbone == earlier["identity"]["backbone"]
+    config = resuming.configure("pgbm-localize", localize.configure, given, str(tmp_path))
+    assert config.localiser.stored().items() >= {"gate": "convolutional", "resolution": 224}.items()
+    assert config.localiser.backbone == earlier["identity"]["backbone"]
 
 
 def test_settings_that_cannot_serve_are_refused(found, tmp_path):

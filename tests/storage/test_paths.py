@@ -45,8 +45,7 @@ def test_a_run_of_another_user_asks_for_its_paths_and_then_resumes(bars_file, tm
     shutil.copy(bars_file, dataset)
 
     def resumed(**given):
-        with resuming.with_stored("pgbm-digits", digits.Config(), digits.configure, given, str(workdir)) as config:
-            return config.dataset
+        return resuming.configure("pgbm-digits", digits.configure, given, str(workdir)).dataset
 
     with Workdir(workdir, identity, flags={"dataset": dataset}):
         assert resumed() == dataset

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from pgbm_jax.support import configs
-from pgbm_jax.support.configs import fixed, group, setting
-from pgbm_jax.support.flat import FlatSettings
+from pgbm_jax.support.configs import RecipeSettings, fixed, group, setting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,16 +44,20 @@ class Added:
 CATALOGUE = {"shallow": Shallow, "deep": Deep, "exact": Exact}
 
 
-class Settings(FlatSettings):
+@dataclasses.dataclass(frozen=True, init=False, repr=False)
+class Settings(RecipeSettings):
     model: str = setting("deep", "The model.", choices=CATALOGUE)
     seed: int = setting(0, "The seed.")
 
     @classmethod
-    def kinds(cls):
+    def catalogue(cls):
         return CATALOGUE.values()
 
+    def choose(self, values):
+        return [CATALOGUE[self.model]]
+
     def parts(self):
-        return [configs.part_from(CATALOGUE[self.model], self)]
+        return list(self.chosen)
 
 
 def test_settings_and_groups_are_keywords_attributes_and_names_for_replace():
@@ -126,6 +129,12 @@ def test_only_given_settings_without_effect_are_refused():
         Settings(model="exact").refuse_unused({"sweeps": 1})
 
 
+def test_the_constructor_refuses_a_setting_that_no_chosen_part_has_and_a_new_model_leaves_it_behind():
+    with pytest.raises(ValueError, match=r"\(model=exact\) does not use sweeps. .*: model=deep\.$"):
+        Settings(model="exact", sweeps=3)
+    assert dataclasses.replace(Settings(sweeps=3, hidden=(7,)), model="exact").parts() == [Exact((7,))]
+
+
 def test_a_part_that_lacks_its_decorator_is_named(monkeypatch):
     class Blurred(Deep):
         blur: float = setting(1.0, "A blur.")
@@ -140,7 +149,7 @@ def test_a_part_that_is_added_later_brings_its_settings_and_is_stored_only_if_ch
     stored = earlier.stored()
     monkeypatch.setitem(CATALOGUE, "added", Added)
     chosen = dataclasses.replace(earlier, model="added", blur=3.0)
-    assert chosen.parts() == [Added(sweeps=2, blur=3.0)]
+    assert chosen.parts() == [Added(sweeps=77, blur=3.0)]
     assert Settings().stored() == stored and Settings() == earlier
     kept = chosen.stored()
     assert kept["blur"] == 3.0

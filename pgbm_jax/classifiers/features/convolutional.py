@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jax import Array
 from scipy import ndimage, special
 
 from pgbm_jax import learning, limits, models
-from pgbm_jax.classifiers.parts import Features, Params, Shape, Task, continued, renamed
+from pgbm_jax.classifiers.parts import Features, Params, Shape, Task, continued
 from pgbm_jax.energy import ContinuousBernoulli, Term
 from pgbm_jax.inference import mean_field
 from pgbm_jax.learning.training_stage import TrainingStage
@@ -40,10 +40,6 @@ class ConvolutionalGate(Features):
     gate_zero_mean: bool = setting(False, "Keep each of its filters summing to zero, blind to brightness alone.")
     gate_first_bias: float = setting(0.0, "Its first input bias. 20 starts the gate open on bright pixels.", below=100)
     open_gate: bool = setting(False, "A control: hold every switch on the relevant component. --open_gate sets it too.")
-
-    @classmethod
-    def claim(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return renamed(given, pretrain_epochs="conv_gate_epochs", open_gate="conv_open_gate")
 
     @property
     def first_switches(self) -> dict[str, list[float]]:

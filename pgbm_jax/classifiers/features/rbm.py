@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +12,7 @@ from pgbm_jax import hardware, learning, limits, models
 from pgbm_jax.classifiers.parts import Features, Params, Shape, Task, continued
 from pgbm_jax.classifiers.training import Training
 from pgbm_jax.energy import Term, conditional
-from pgbm_jax.support.configs import flatten, group, setting
+from pgbm_jax.support.configs import group, setting
 
 _LEAST_MEAN = 0.01  # An input that is always 0 or 1 would get an infinite bias.
 _PRETRAINING = Training(
@@ -41,13 +40,6 @@ class RbmFeatures(Features):
     )
     pretraining: Training = group(_PRETRAINING, "pretrain_")
     feature_temperature: float = setting(1.0, "Divides the hidden units' input in the features.", positive=True)
-
-    @classmethod
-    def claim(cls, given: dict[str, Any]) -> dict[str, Any]:
-        general = {name: given[name] for name in flatten(Training) if name in given}
-        general |= {"hidden": sum(given["hidden"])} if "hidden" in given else {}
-        others = {name: value for name, value in given.items() if name not in general}
-        return others | {f"pretrain_{name}": value for name, value in general.items()}
 
     @property
     def is_gaussian(self) -> bool:

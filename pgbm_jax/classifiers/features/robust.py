@@ -11,7 +11,7 @@ from sklearn.model_selection import KFold, cross_val_predict
 
 from pgbm_jax.classifiers.features import figure_ground
 from pgbm_jax.classifiers.features.figure_model import FigureModel
-from pgbm_jax.classifiers.parts import Features, Params, ReadOut, Task, renamed
+from pgbm_jax.classifiers.parts import Features, Params, ReadOut, Task
 from pgbm_jax.classifiers.read_outs.convnet import CappedConvNet
 from pgbm_jax.classifiers.read_outs.own_scores import OwnScores
 from pgbm_jax.data import Part, clutter
@@ -64,10 +64,6 @@ class RobustGate(Features):
         100_000, "For a figure: the most copies, under random clutter, for the read-out.", used_if=_may_be_figure
     )
     open_gate: bool = setting(False, "A control: take every pixel as it is. --open_gate sets it too.")
-
-    @classmethod
-    def claim(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return renamed(given, pretrain_hidden="robust_hidden", sweeps="robust_sweeps", open_gate="robust_open_gate")
 
     def fit(self, task: Task, start: Params) -> Params:
         images, labels = task.labelled().train

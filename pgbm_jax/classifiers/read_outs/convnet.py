@@ -13,7 +13,7 @@ from flax import nnx
 from jax import Array
 
 from pgbm_jax import learning, limits
-from pgbm_jax.classifiers.parts import Params, ReadOut, Shape, Task, continued, renamed
+from pgbm_jax.classifiers.parts import Params, ReadOut, Shape, Task, continued
 from pgbm_jax.inference import map_rows
 from pgbm_jax.learning.training_stage import TrainingStage
 from pgbm_jax.networks import ConvNet, CrossEntropy, network_params, with_params
@@ -45,11 +45,6 @@ class ConvNetReadOut(ReadOut, TrainingStage):
     shift: int = setting(2, "Augmentation: shifts by up to this many pixels.", most=64)
     warp: float = setting(0.0, "Augmentation: the deviation of each entry of a random linear map.", below=1)
     quarter_turns: bool = setting(False, "Augmentation: quarter turns, for data that has no upright.")
-
-    @classmethod
-    def claim(cls, given: dict[str, Any]) -> dict[str, Any]:
-        general = ("epochs", "batch_size", "learning_rate", "weight_decay")
-        return renamed(given, **{name: f"conv_{name}" for name in general})
 
     def check(self, shape: Shape) -> None:
         if self.quarter_turns and shape[0] != shape[1]:
