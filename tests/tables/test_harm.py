@@ -10,8 +10,9 @@ from pandas.testing import assert_frame_equal
 
 from pgbm_jax.estimators import PGBMCleaner
 from pgbm_jax.tables import CleanerSettings, fit_cleaner
-from pgbm_jax.tables.cleaning.repairs import Beliefs, Residuals
+from pgbm_jax.tables.cleaning.residuals import Residuals
 from pgbm_jax.tables.cleaning.scores import Scores
+from pgbm_jax.tables.cleaning.switches import Beliefs
 
 pytestmark = pytest.mark.filterwarnings("ignore:Not modelled")
 
@@ -135,7 +136,7 @@ def test_a_narrow_score_between_two_clusters_is_no_sure_number():
     ones = np.ones((2, 1))
     beliefs = Beliefs(ones > 0, ones, -3 * ones, np.array([[0.0], [-0.5]]), 0.05**2 * ones, [])
     residuals = Residuals(np.array([0.05]), np.zeros(1), np.zeros(1))
-    assert residuals.are_sure(beliefs, scores).tolist() == [[False], [True]]
+    assert residuals.are_far(beliefs, scores).tolist() == [[False], [True]]
 
 
 @pytest.mark.parametrize(("largest", "is_sure"), [(5.0, True), (1e8, False)])
@@ -144,4 +145,4 @@ def test_a_miss_that_is_nothing_beside_its_columns_spread_is_no_sure_repair(larg
     scores = Scores(np.linspace(-2, 2, 5), np.array([[-3, -1, 1, largest / 2, largest]]).T, np.array([[-4], [largest]]))
     one = np.ones((1, 1))
     beliefs = Beliefs(one > 0, one, -1.2 * one, -0.1 * one, 1e-4 * one, [])
-    assert Residuals(np.full(1, 0.01), np.zeros(1), np.zeros(1)).are_sure(beliefs, scores).item() == is_sure
+    assert Residuals(np.full(1, 0.01), np.zeros(1), np.zeros(1)).are_far(beliefs, scores).item() == is_sure

@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
 
-from pgbm_jax.tables.cleaning import records
 from pgbm_jax.tables.schema.columns import Column, Schema
 from pgbm_jax.tables.selecting.encoding import Encoding
 from tests.tables.test_errors import fitted
@@ -54,5 +53,5 @@ def test_a_new_tables_records_correct_each_other_and_kept_records_correct_a_sing
 def test_digests_recognise_what_the_levels_do():
     schema = Schema((Column("code", ("01", "1", "20", "True", "1234567890123456789", "Ann Lee", "NA")),))
     cells = pd.Series(["01", "1", 20.0, "20.00", True, 1234567890123456789, 1234567890123456788, "Ann Lee", "NA", None])
-    (hidden,) = records.for_selector(schema).columns
+    (hidden,) = schema.digested().columns
     assert_array_equal(hidden.read(cells), [0, 1, 2, 2, 3, 4, np.inf, 5, 6, np.nan])

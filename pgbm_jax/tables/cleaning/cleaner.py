@@ -12,24 +12,16 @@ from pgbm_jax.energy.terms import Params
 from pgbm_jax.support import configs
 from pgbm_jax.support.configs import setting
 from pgbm_jax.support.progress import Progress, some
-from pgbm_jax.tables.cleaning import diagnosis, findings, vocabularies, witnesses
+from pgbm_jax.tables.cleaning import vocabularies
 from pgbm_jax.tables.cleaning.applicability import Condition, are_inapplicable
 from pgbm_jax.tables.cleaning.dependencies import Link
-from pgbm_jax.tables.cleaning.diagnosis import REASONS
-from pgbm_jax.tables.cleaning.findings import Findings
+from pgbm_jax.tables.cleaning.diagnosis import REASONS, Diagnosis, cavities_of, diagnose
 from pgbm_jax.tables.cleaning.keys import Dependency, Votes, fit_dependencies, votes_on
 from pgbm_jax.tables.cleaning.mixture import Fitted, Mixture
-from pgbm_jax.tables.cleaning.repairs import Beliefs, Residuals
+from pgbm_jax.tables.cleaning.objections import Objections
+from pgbm_jax.tables.cleaning.residuals import Residuals
 from pgbm_jax.tables.cleaning.scores import Scores
-from pgbm_jax.tables.cleaning.switches import (
-    ErrorRates,
-    alternatives_to,
-    as_seen,
-    doubts_on,
-    gathered,
-    jumps_for,
-    moments,
-)
+from pgbm_jax.tables.cleaning.switches import Beliefs, ErrorRates, Seen, jumps_for, sample_switches
 from pgbm_jax.tables.schema import values
 from pgbm_jax.tables.schema.columns import Cells, Schema
 
@@ -120,7 +112,7 @@ class Cleaner:
         if self.settings.keep_records:
             return self
         links = [Link(*one) for one in self.params["links"]]
-        schema = vocabularies.completed(vocabularies.Vocabularies(self.schema, links, self.params["habits"]), table)
+        schema = vocabularies.with_records(self.schema, links, self.params["habits"], table)
         params = {**self.params, "dependencies": list(map(vars, fit_dependencies(links, schema, table)))}
         return Cleaner(dataclasses.replace(self.settings, keep_records=True), schema, params)
 
@@ -178,33 +170,40 @@ class Cleaner:
         return [Dependency.restored(one) for one in self.params["dependencies"]]
 
     def _judged(self, table: pd.DataFrame, leave_inapplicable: bool) -> Verdict:
-        read, found = self.schema.read_all(table), Findings.blank(table.shape)
-        holding = [one for one in self._dependencies if not one.has_moved(read)]
-        votes = {at: votes_on(at, holding, read) for at in {one.column for one in holding}}
-        progress = Progress("cells", len(table), "row")
-        for first in range(0, len(table) if self.schema.modelled else 0, _ROWS_AT_ONCE):
-            rows = slice(first, first + _ROWS_AT_ONCE)
-            own_votes = {at: own.of(rows) for at, own in votes.items()}
-            for whole, part in zip(found, self._found(table.iloc[rows], read[rows], own_votes), strict=True):
-                whole[rows] = part
-            progress.advance(count=len(read[rows]))
-        found.is_sure[:, self._moved(self.schema.cells(read), found.sound)] = False
-        cells = table, read, found.expected, found.reason, found.sound >= 0.5
-        found.is_sure[witnesses.Objections(self.schema, self.params["habits"], *cells).against(found.is_sure)] = False
-        for at, column in enumerate(self.schema.columns):
-            unspelt = [place for place, level in enumerate(column.levels) if values.is_digest(level)]
-            found.expected[np.isin(found.expected[:, at], unspelt), at] = np.nan
-        inapplicable = are_inapplicable([Condition(*one) for one in self.params["conditions"]], read) & ~found.is_sure
+        read = self.schema.read_all(table)
+        votes = votes_on([one for one in self._dependencies if not one.has_moved(read)], read)
+        found = self._diagnosed(table, read, votes)
+        may_change = {"sure": found.is_sure, "all": True, "none": False}[self.settings.repair]
+        is_wrong = (found.sound < self.settings.threshold) & (found.reason != REASONS.index("gap"))
+        is_repaired = is_wrong & (found.expected != read) & may_change
+
+        inapplicable = are_inapplicable([Condition(*one) for one in self.params["conditions"]], read) & ~is_repaired
         for at, own in votes.items():  # What other records of the same thing have does apply.
             inapplicable[:, at] &= np.isnan(own.value)
         found.reason[inapplicable] = REASONS.index("not applicable")
+        is_true_gap = inapplicable & leave_inapplicable
+        found.sound[is_true_gap] = 1
+        is_repaired |= self.settings.fill & np.isnan(read) & ~is_true_gap
+        return Verdict(
+            found.sound, found.expected, is_repaired & ~found.is_kept & ~np.isnan(found.expected), found.reason
+        )
 
-        may_change = {"sure": found.is_sure, "all": True, "none": False}[self.settings.repair] & ~found.is_kept
-        is_repaired = (found.sound < self.settings.threshold) & (found.expected != read) & may_change
-        is_filled = self.settings.fill & ~found.is_kept & ~(inapplicable & leave_inapplicable)
-        is_repaired = np.where(np.isnan(read), is_filled | (is_repaired & found.is_sure), is_repaired)
-        found.sound[inapplicable & leave_inapplicable] = 1
-        return Verdict(found.sound, found.expected, is_repaired & ~np.isnan(found.expected), found.reason)
+    def _diagnosed(self, table: pd.DataFrame, read: np.ndarray, votes: dict[int, Votes]) -> Diagnosis:
+        found, progress = Diagnosis.blank(table.shape), Progress("cells", len(table), "row")
+        for first in range(0, len(table) if self.schema.modelled else 0, _ROWS_AT_ONCE):
+            rows = slice(first, first + _ROWS_AT_ONCE)
+            own_votes = {at: own.of(rows) for at, own in votes.items()}
+            beliefs = self._beliefs(self.schema.cells(read[rows]))
+            cavities = cavities_of(self.schema, self.params, table.iloc[rows], read[rows], own_votes, beliefs)
+            for whole, part in zip(found, diagnose(cavities, self.params["rates"], read[rows].shape), strict=True):
+                whole[rows] = part
+            progress.advance(count=len(read[rows]))
+        found.is_sure[:, self._moved(self.schema.cells(read), found.sound)] = False
+        found.is_sure[Objections(self.schema, self.params["habits"], table, read, found).raised()] = False
+        for at, column in enumerate(self.schema.columns):
+            unspelt = [place for place, level in enumerate(column.levels) if values.is_digest(level)]
+            found.expected[np.isin(found.expected[:, at], unspelt), at] = np.nan
+        return found
 
     def _moved(self, cells: Cells, sound: np.ndarray) -> list[int]:
         """The places of the columns of numbers that no longer look as they did in training."""
@@ -220,16 +219,6 @@ class Cleaner:
         have_moved = residuals.have_moved(scores, np.isfinite(cells.numbers), sound[:, numeric] < 0.5)
         return np.array(numeric)[have_moved].tolist()
 
-    def _found(self, table: pd.DataFrame, read: np.ndarray, votes: dict[int, Votes]) -> Findings:
-        schema, scores, beliefs = self.schema, Scores(**self.params["scores"]), self._beliefs(self.schema.cells(read))
-        found = Findings.blank(read.shape)
-        found.sound[:, schema.numeric + schema.categorical] = (1 - beliefs.wrong).clip(0, 1)
-        residuals, is_determined = Residuals(**self.params["residuals"]), np.zeros(read.shape, bool)
-        found.is_sure[:, schema.numeric] = residuals.are_sure(beliefs, scores)
-        is_determined[:, schema.numeric] = residuals.are_determined(beliefs, scores)
-        cavities = diagnosis.cavities(schema, table, read, votes, beliefs, scores, self.params["habits"])
-        return findings.completed(found, read, cavities, self.params["rates"], is_determined)
-
     def _beliefs(self, cells: Cells) -> Beliefs:
         """The ensemble's mean beliefs."""
         if not self.schema.entries:
@@ -237,15 +226,15 @@ class Cleaner:
         scores, error_rates = Scores(**self.params["scores"]), ErrorRates(**self.params["error_rates"])
         members, components = self.params["members"]["shares"].shape
         mixture = Mixture(len(self.schema.numeric), self.schema.levels, components)
-        seen = as_seen(mixture, scores, cells)
+        seen, jumps = Seen.of(mixture, scores, cells), 0 if self.settings.open_gate else jumps_for(mixture)
         wrong, sums = np.zeros(seen.known.shape), np.zeros((2, *seen.rows.shape))
         unit_of = np.arange(seen.known.shape[1]).repeat([1] * mixture.numbers + list(mixture.levels))
         for at in range(members):
             fitted = Fitted(**jax.tree.map(lambda array, at=at: array[at], self.params["members"]))
-            alternatives, _ = alternatives_to(mixture, fitted, error_rates, seen)
-            jumps = 0 if self.settings.open_gate else jumps_for(mixture)
-            doubts = doubts_on((self.settings.seed, at), mixture, fitted, seen, alternatives, jumps, same_noise=True)
-            own = (1 - gathered(mixture, doubts.sound)).clip(1e-7)
+            found = sample_switches(
+                (self.settings.seed, at), mixture, fitted, error_rates, seen, jumps, same_noise=True
+            )
+            own = found.wrong.clip(1e-7)
             wrong += own
-            sums += own[:, unit_of] * moments(mixture, doubts)
-        return Beliefs.of(mixture, seen, wrong / members, *(sums / wrong[:, unit_of]))
+            sums += own[:, unit_of] * found.moments
+        return Beliefs.of(mixture, seen, wrong / members, sums / wrong[:, unit_of])

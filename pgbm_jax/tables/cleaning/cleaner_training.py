@@ -13,25 +13,16 @@ from threadpoolctl import threadpool_limits
 from pgbm_jax import limits
 from pgbm_jax.support import configs
 from pgbm_jax.support.progress import Progress
-from pgbm_jax.tables.cleaning import diagnosis, records
 from pgbm_jax.tables.cleaning.applicability import find_conditions
 from pgbm_jax.tables.cleaning.cleaner import Cleaner, CleanerSettings
+from pgbm_jax.tables.cleaning.diagnosis import cavities_of, fit_rates
 from pgbm_jax.tables.cleaning.keys import fit_dependencies, votes_on
 from pgbm_jax.tables.cleaning.mixture import Mixture, Noise
-from pgbm_jax.tables.cleaning.repairs import Beliefs, Residuals, are_keyed
+from pgbm_jax.tables.cleaning.residuals import Residuals
 from pgbm_jax.tables.cleaning.scores import Scores, tie_variances
 from pgbm_jax.tables.cleaning.shrinkage import missing_covariance
-from pgbm_jax.tables.cleaning.switches import (
-    ErrorRates,
-    Seen,
-    alternatives_to,
-    as_seen,
-    doubts_on,
-    gathered,
-    jumps_for,
-    moments,
-)
-from pgbm_jax.tables.cleaning.vocabularies import fit_vocabularies
+from pgbm_jax.tables.cleaning.switches import Beliefs, ErrorRates, Seen, jumps_for, sample_switches
+from pgbm_jax.tables.cleaning.vocabularies import fit_vocabularies, without_records
 from pgbm_jax.tables.schema.columns import Cells, Schema
 
 _MOST_ROWS_FITTED = 10_000
@@ -72,20 +63,19 @@ def fit_cleaner(
     sample = table.iloc[np.sort(rng.permutation(len(table))[:_MOST_ROWS_FITTED])]
     read = schema.read_all(sample)
     params, beliefs = _fit_mixtures(settings, rng, schema, schema.cells(read), len(table))
-    votes = {at: votes_on(at, dependencies, read) for at in {one.column for one in dependencies}}
-    cavities = diagnosis.cavities(schema, sample, read, votes, beliefs, Scores(**params["scores"]), habits)
-    rates = {at: diagnosis.fit_rates(own, beside) for at, own, beside in cavities}
     categories = read[:, [at for at in schema.modelled if schema.columns[at].levels]]
-    is_keyed = are_keyed(beliefs, categories) | np.isin(schema.numeric, [link.column for link in links])
+    has_key = np.isin(schema.numeric, [link.column for link in links])
     params |= {
-        "residuals": Residuals.fit(beliefs, is_keyed)._asdict(),
-        "rates": [rates.get(at, {}) for at in range(len(schema.columns))],
+        "residuals": Residuals.fit(beliefs, categories, has_key)._asdict(),
         "habits": habits,
         "links": list(map(list, links)),
         "dependencies": list(map(vars, dependencies)) if settings.keep_records else [],
         "conditions": list(map(list, find_conditions(schema, read))),
     }
-    return Cleaner(settings, schema if settings.keep_records else records.for_cleaner(schema, links), params)
+    cavities = cavities_of(schema, params, sample, read, votes_on(dependencies, read), beliefs)
+    rates = {at: fit_rates(own, cavities.get(at + 1)) for at, own in cavities.items()}
+    params["rates"] = [rates.get(at, {}) for at in range(len(schema.columns))]
+    return Cleaner(settings, schema if settings.keep_records else without_records(schema, links), params)
 
 
 def _fit_mixtures(
@@ -96,31 +86,31 @@ def _fit_mixtures(
         beliefs, scores = Beliefs.none(len(cells.numbers)), Scores.fit(cells.numbers)
         return _as_params(scores, ErrorRates(0.0, 0.5), {}), beliefs
     mixture, members = _sized(settings, schema, length)
+    jumps = 0 if settings.open_gate else jumps_for(mixture)
     progress = Progress("fitting", settings.rounds + members, "step")
     error_rates, sound, ties = ErrorRates(0.05, 0.5), np.ones(np.hstack(cells).shape), np.zeros(0)
     with threadpool_limits(1, "blas"):  # The products are small, and threads only wait for each other.
         for at in range(settings.rounds):
             if at in _ROUNDS_THAT_RESCORE:
                 scores = Scores.fit(cells.numbers, sound[:, : mixture.numbers])
-                seen = as_seen(mixture, scores, cells)
+                seen = Seen.of(mixture, scores, cells)
                 ties = tie_variances(seen.rows[:, : mixture.numbers]) * seen.known[:, : mixture.numbers]
             if not at:
                 rows = _first_rows(rng, mixture, seen)
                 shares = mixture.first_shares(rng, rows)
             fitted = mixture.fit(rows, Noise(ties, missing_covariance(rows)), shares, steps=2)
-            alternatives, plausible = alternatives_to(mixture, fitted, error_rates, seen)
-            jumps = 0 if settings.open_gate else jumps_for(mixture)
-            doubts = doubts_on((settings.seed, members + at), mixture, fitted, seen, alternatives, jumps)
-            rows, shares = mixture.rows(doubts.draw), doubts.draw["k"]
-            wrong = (1 - gathered(mixture, doubts.sound)) * seen.known
+            found = sample_switches(
+                (settings.seed, members + at), mixture, fitted, error_rates, seen, jumps, same_noise=False
+            )
+            rows, shares, wrong = mixture.rows(found.draw), found.draw["k"], found.wrong * seen.known
             sound = sound if settings.open_gate else 1 - wrong
-            error_rates = _error_rates(wrong, plausible, seen)
+            error_rates = _error_rates(wrong, found.plausible, seen)
             progress.advance({"wrong share": error_rates.rate})
         fits, noise = [], Noise(ties, missing_covariance(rows))
         for _ in range(members):
             fits.append(mixture.fit(rows, noise, mixture.first_shares(rng, rows), steps=15)._asdict())
             progress.advance()
-    beliefs = Beliefs.of(mixture, seen, wrong, *moments(mixture, doubts))
+    beliefs = Beliefs.of(mixture, seen, wrong, found.moments)
     return _as_params(scores, error_rates, jax.tree.map(lambda *arrays: np.stack(arrays), *fits)), beliefs
 
 

@@ -17,11 +17,9 @@ from pgbm_jax.tables.schema.columns import Schema
 
 _LEAST_STORED = 2  # Records that agree. No value of a single row is kept.
 _LEAST_SUPPORT = 3
-_CLEAR_SHARE = 0.7  # Of a key's records.
-_SURE_ERRORS, _MOST_ERRORS = 0.9, 0.99
+_MOST_TRUST = 0.99
 _LEAST_HOLDS = 0.9  # Of the rows. More exceptions than that are a property of the things, and no mistakes.
-_SURE_REPORT = 0.95
-_AGREED = 0.95  # Of a key's records, with one more than agree.
+_AGREED = 0.95  # The share of a key's other records that agree, or with sources the probability of their value.
 _MORE_EXCEPTIONS = 0.1  # New rows may have this share of them, on top of about twice that in training.
 _SIGNIFICANCE = 1e-5
 
@@ -107,14 +105,14 @@ class Votes(NamedTuple):
     Attributes:
         value: The agreed value, or NaN.
         weight: The probability that it is the row's true one, before the cell is looked at.
-        wrong: The probability that the cell is wrong if it holds another.
+        trust: The same once the cell has been seen to agree or to differ.
         is_agreed: Whether all but a stray few of the key's other records have that value.
         is_outvoted: Whether several sources clearly report another value.
     """
 
     value: np.ndarray
     weight: np.ndarray
-    wrong: np.ndarray
+    trust: np.ndarray
     is_agreed: np.ndarray
     is_outvoted: np.ndarray
 
@@ -122,42 +120,28 @@ class Votes(NamedTuple):
     def none(cls, rows: int) -> "Votes":
         return cls(np.full(rows, np.nan), *np.zeros((2, rows)), *np.zeros((2, rows), bool))
 
-    def of(self, rows: slice | np.ndarray) -> "Votes":
+    def of(self, rows: slice) -> "Votes":
         return Votes(*(part[rows] for part in self))
 
 
-def votes_on(column: int, dependencies: Sequence[Dependency], read: np.ndarray) -> Votes:
-    """Each row takes the first of the column's keys that it has, or any that agrees with its cell."""
-    votes, seen = Votes.none(len(read)), read[:, column]
-    for one in (one for one in dependencies if one.column == column):
-        places = one.places(read)
+def votes_on(dependencies: Sequence[Dependency], read: np.ndarray) -> dict[int, Votes]:
+    """By the place of each column that has keys. A row takes its first key, or any key that agrees with its cell."""
+    found: dict[int, Votes] = {}
+    for one in dependencies:
+        places, seen = one.places(read), read[:, one.column]
         value, share, support = (part[places] for part in (one.values, one.shares, one.support))
-        differs = (places >= 0) & ~np.isnan(seen) & (value != seen)
-        is_clear, errors = support >= _LEAST_SUPPORT, np.full(len(read), min(one.errors, _MOST_ERRORS))
-        if one.has_sources:
-            is_clear &= share >= _SURE_REPORT
-        elif one.errors > 0.5:
-            errors *= ~_are_explained(differs, read, one)
-            is_clear &= (share >= _CLEAR_SHARE) & (one.holds >= _LEAST_HOLDS)
-        is_clear &= errors >= _SURE_ERRORS
-        wrong = np.where(is_clear, errors, share * np.minimum(errors, 1 - 1 / support))
-        weight = share * _MOST_ERRORS if one.has_sources else np.minimum(one.holds, share + 1 / support)
         is_agreed = (support >= _LEAST_SUPPORT) & (share + share / support > _AGREED) & (one.holds >= _LEAST_HOLDS)
-        own = Votes(value, weight, wrong, is_agreed, is_clear & differs & one.has_sources)
+        errors = np.full(len(read), min(one.errors, _MOST_TRUST))
+        if one.has_sources:
+            weight, is_clear = share * _MOST_TRUST, (support >= _LEAST_SUPPORT) & (share >= _AGREED)
+        else:
+            weight, is_clear = np.minimum(one.holds, share + 1 / support), is_agreed
+            recurs = pd.DataFrame(read[:, [one.key, one.column]]).duplicated(keep=False).to_numpy()
+            errors[recurs & np.isfinite(seen)] = 0  # Errors fall at random.
+        if_differs = np.where(is_clear, errors, share * np.minimum(errors, 1 - 1 / support))
+        is_outvoted = one.has_sources & is_clear & ~np.isnan(seen) & (value != seen)
+        own = Votes(value, weight, np.where(value == seen, weight, if_differs), is_agreed, is_outvoted)
+        votes = found.get(one.column) or Votes.none(len(read))
         takes = (places >= 0) & (np.isnan(votes.value) | ((value == seen) & (votes.value != seen)))
-        votes = Votes(*(np.where(takes, new, old) for new, old in zip(own, votes, strict=True)))
-    return votes
-
-
-def _are_explained(differs: np.ndarray, read: np.ndarray, one: Dependency) -> np.ndarray:
-    """The exceptions that recur, or that fill the rows of some other column's value. Errors fall at random."""
-    found = pd.DataFrame(read[:, [one.key, one.column]]).duplicated(keep=False).to_numpy()
-    found = found & np.isfinite(read[:, one.column])
-    for other in np.delete(read, [one.key, one.column], 1).T if differs.any() else ():
-        suspects, counts = np.unique(other[differs & np.isfinite(other)], return_counts=True)
-        suspects, counts = suspects[counts >= _LEAST_SUPPORT], counts[counts >= _LEAST_SUPPORT]
-        if len(suspects):
-            places = pd.Index(suspects).get_indexer(other)
-            is_filled = 2 * counts >= np.bincount(places[places >= 0], minlength=len(suspects))
-            found |= (places >= 0) & is_filled[places]
+        found[one.column] = Votes(*(np.where(takes, new, old) for new, old in zip(own, votes, strict=True)))
     return found

@@ -1,4 +1,4 @@
-"""The cleaner's view of the columns: which ones keys determine, and which repeated texts are only misspellings."""
+"""The cleaner's view of the columns: their keys, their levels without misspellings, and what a model stores."""
 
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pgbm_jax.tables.cleaning import records, spelling
+from pgbm_jax.tables.cleaning import spelling
 from pgbm_jax.tables.cleaning.dependencies import Link, find_links
 from pgbm_jax.tables.schema import column_types, values
 from pgbm_jax.tables.schema.columns import Column, Schema
 
 _LEAST_REPEATS = 3  # Half of a column's cells must hold values that occur so often, or it has no repeated records.
 _LEAST_ROWS_OF_A_CONSTANT = 20
+# Only their number and their spelling tell people's names from other categories, so both limits are low.
+_MOST_KINDS = 7  # Weekdays. A key with more values may name people, and the mixture would learn each one's record.
+_MOST_WORDS = 12  # Months.
 
 
 class Vocabularies(NamedTuple):
@@ -57,7 +60,7 @@ def fit_vocabularies(
     unlearned = set() if keep_records else {link.key for link in links}
     for at in worded:
         found = _levels(counts[at], _agreed(at, links, codes), habits)
-        most = records.MOST_KINDS if at in unlearned else len(columns[at].levels)
+        most = _MOST_KINDS if at in unlearned else len(columns[at].levels)
         if columns[at].levels and 1 < len(found["levels"]) <= most:
             columns[at] = dataclasses.replace(columns[at], **found)
         else:
@@ -65,15 +68,28 @@ def fit_vocabularies(
     return Vocabularies(Schema(tuple(columns)), links, habits)
 
 
-def completed(stored: Vocabularies, table: pd.DataFrame) -> Schema:
-    """The stored columns, with what `records.for_cleaner` left out of them as this table has it."""
-    columns, links = list(stored.schema.columns), stored.links
+def without_records(schema: Schema, links: Sequence[Link]) -> Schema:
+    """What a model stores: no values of keys, and digests for all categories but short lists of single words."""
+    linked = {at for link in links for at in link}
+    columns = []
+    for at, column in enumerate(schema.columns):
+        if not column.in_mixture:
+            column = Column(column.name, in_mixture=False)
+        elif at in linked and len(column.ladder) > _MOST_KINDS:
+            column = dataclasses.replace(column, ladder=())
+        columns.append(column.digested(keep_words=len(column.levels) <= _MOST_WORDS))
+    return Schema(tuple(columns))
+
+
+def with_records(stored: Schema, links: Sequence[Link], habits: str, table: pd.DataFrame) -> Schema:
+    """The stored columns, completed from a table with what `without_records` left out."""
+    columns = list(stored.columns)
     outside = [at for at, column in enumerate(columns) if not column.in_mixture]
     counted = {at: _counted(table.iloc[:, at]) for at in {*outside, *(link.key for link in links)}}
     codes = {at: own for at, (own, _) in counted.items()}
     for at, column in enumerate(columns):
         if at in outside:
-            found = _levels(counted[at][1], _agreed(at, links, codes), stored.habits)
+            found = _levels(counted[at][1], _agreed(at, links, codes), habits)
             columns[at] = dataclasses.replace(
                 column, **found, reason="" if found["levels"] else column_types.IDENTIFIERS
             )
@@ -102,7 +118,7 @@ def _levels(counts: pd.Series, agreed: Sequence[int], habits: str) -> dict[str, 
     return {"levels": tuple(kept.index), "shares": tuple((kept / counts.sum()).tolist())}
 
 
-def _agreed(column: int, links: list[Link], codes: dict[int, np.ndarray]) -> list[int]:
+def _agreed(column: int, links: Sequence[Link], codes: dict[int, np.ndarray]) -> list[int]:
     """The values that most records of some key have. They are things of their own, however they are spelt."""
     found = []
     for link in (link for link in links if link.column == column):

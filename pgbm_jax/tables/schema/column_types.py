@@ -172,7 +172,7 @@ def _decimals(numbers: np.ndarray) -> int:
     numbers = numbers[numbers != 0] if np.mean(numbers == 0) > 0.5 else numbers
     sample = numbers[:: max(1, len(numbers) // 1000)]
     most = int(np.clip(7 - np.log10(np.median(np.abs(np.unique(numbers[numbers != 0])))), 1, 300))
-    exact = (places for places in range(most) if np.isclose(sample, sample.round(places), 2e-7, 0).mean() >= _MOST)
+    exact = (places for places in range(most) if values.have_decimals(sample, places).mean() >= _MOST)
     return next(exact, most)
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -98,6 +99,18 @@ class Column:
             return ladder[np.searchsorted((ladder[1:] + ladder[:-1]) / 2, numbers)]
         return numbers.round(self.decimals or 0) + 0.0
 
+    def digested(self, keep_words: bool = False) -> "Column":
+        """With digests in place of its texts. `keep_words` spares single words, and texts of up to three characters."""
+        if self.decimals is not None:
+            return self
+
+        def stored(level: str) -> str:
+            # The reader of files asks whether a word such as NA is a category.
+            is_kept = level.lower() in values.BLANKS or (keep_words and re.fullmatch(r"[^\W\d_]+|.{0,3}", level))
+            return level if is_kept else values.digest(level)
+
+        return dataclasses.replace(self, levels=tuple(map(stored, self.levels)))
+
     def _digits(self, number: float) -> str:
         """With the column's decimals, or with more if a value that came from another cell has them."""
         text = f"{number:.{self.decimals}f}"
@@ -124,6 +137,10 @@ class Schema:
     def stored(self) -> list[dict[str, Any]]:
         return list(map(dataclasses.asdict, self.columns))
 
+    def digested(self) -> "Schema":
+        """For a model that reads cells and writes none: no category is spelt out, and no ladder is kept."""
+        return Schema(tuple(dataclasses.replace(column, ladder=()).digested() for column in self.columns))
+
     @property
     def numeric(self) -> list[int]:
         """The places of the columns of numbers."""
@@ -141,7 +158,7 @@ class Schema:
 
     @property
     def levels(self) -> tuple[int, ...]:
-        """How many categories each of those has."""
+        """How many levels each of the mixture's columns of categories has."""
         return tuple(len(self.columns[at].levels) for at in self.categorical)
 
     @property

@@ -39,6 +39,11 @@ def numbers(cells: pd.Series) -> np.ndarray:
     return found
 
 
+def have_decimals(numbers: np.ndarray, decimals: int) -> np.ndarray:
+    """Whether so many decimals write each number, to single precision."""
+    return np.isclose(numbers, numbers.round(decimals), 2e-7, 0)
+
+
 def places(cells: pd.Series, levels: Sequence[Any]) -> np.ndarray:
     """Where each cell is among the levels, as it is written or else by its value. NaN is missing, and infinity new."""
     codes, distinct = pd.factorize(texts(cells))
