@@ -2,27 +2,48 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from pgbm_jax.classifiers import Classifier, Settings, recipe
-from pgbm_jax.classifiers.settings import spelt_out
+from pgbm_jax.classifiers.settings import default_model, spelt_out
 from pgbm_jax.data import Part
 from pgbm_jax.data.dataset import evenly_over_classes, held_out
 from pgbm_jax.estimators import _tables
-from pgbm_jax.estimators._base import are_intensities, default_units, hidden_sizes
+from pgbm_jax.estimators._base import Estimator, are_intensities, default_units, hidden_sizes
 from pgbm_jax.estimators._replay import ROWS_REPLAYED, Replay
 from pgbm_jax.support import configs
+from pgbm_jax.tables import SelectorSettings
 
 _ONE_PASS = {"epochs": 1, "stack_epochs": 1, "conv_gate_epochs": 1}
 _PRETRAINED_PER_UNIT = 1.5  # As for the digits, where the relevant component takes the best 800 of 1,200 units.
 # On a user's data nothing says that the label is what the likelihood finds, and validation rows may be few.
 _FOR_ANY_DATA = {"discriminative_weight": 10.0, "feature_temperature": 2.0, "svm_break_ties": True}
+_DENSE_MODEL = "semi-supervised-pgbm"
+
+later_examples = Estimator._later_examples
+restore = Classifier.restore
 
 
-def begin(estimator: Any, model: str, rows: Part, weights: np.ndarray, classes: int) -> tuple[Classifier, list[Part]]:
-    """The classifier of a first batch, and a sample of that."""
+def named_model(estimator: Any) -> str:
+    return (estimator.settings or {}).get("model", estimator.model)
+
+
+def first_examples(estimator: Any, X: Any) -> np.ndarray:
+    if estimator.price != SelectorSettings.price:
+        raise ValueError("Only the model for tables has a price. Leave that out, or give selects=True.")
+    return estimator._first_examples(X)
+
+
+def importances(classifier: Classifier) -> NoReturn:
+    raise AttributeError("Only the model for tables ranks its features. Fit with selects=True.")
+
+
+def begin(estimator: Any, X: Any, rows: Part, weights: np.ndarray, classes: int) -> tuple[Classifier, list[Part]]:
+    """The classifier of a first batch, and a sample of that batch. `X` is the batch as the user gave it."""
+    if (model := named_model(estimator)) == "auto":
+        model = _DENSE_MODEL if _tables.is_table(X) else default_model(rows.x, _DENSE_MODEL)
     rows = _tables.repeated(*rows, weights, 0)
     start = _untrained(estimator, model, rows.x, classes)
     return _trained(start, Part(start.preprocessor.restated(rows.x), rows.y), [])

@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from scipy import sparse
@@ -17,8 +17,36 @@ from pgbm_jax.tables import Selector, SelectorSettings, fit_selector
 from pgbm_jax.tables.selecting.encoding import dense
 
 
-def begin(estimator: Any, rows: Part, weights: np.ndarray, classes: int) -> tuple[Selector, list[Part]]:
-    """The selector of a first batch, and a sample of that."""
+def first_examples(estimator: Any, X: Any) -> Any:
+    """The table of a fit. Arguments that only the other models have are refused."""
+    plain = {"model": "auto", "visible": "auto", "pretrain_epochs": None, "sweeps": None, "unlabelled": None}
+    names = [name for name, value in plain.items() if getattr(estimator, name) != value]
+    if estimator.settings:
+        names.append("settings")
+    if estimator.hidden is not None and any(hidden_sizes(estimator.hidden)[1:]):
+        names.append("second size in hidden")
+    if names:
+        raise ValueError(
+            f"The model for tables has no {', '.join(names)}. Leave that out, or choose a model of pgbm-digits, "
+            'such as model="semi-supervised-pgbm", without selects=True.'
+        )
+    return _tables.checked_table(estimator, X, reset=True, accept_sparse=True)
+
+
+def later_examples(estimator: Any, X: Any) -> Any:
+    return _tables.checked_table(estimator, X, reset=False, accept_sparse=True)
+
+
+def restore(selector: Selector, table: Any) -> NoReturn:
+    raise ValueError("The model for tables cannot restore. PGBMCleaner repairs a table.")
+
+
+def importances(selector: Selector) -> np.ndarray:
+    return selector.importances
+
+
+def begin(estimator: Any, X: Any, rows: Part, weights: np.ndarray, classes: int) -> tuple[Selector, list[Part]]:
+    """The selector of a first batch, and a sample of that batch."""
     given = {
         "seed": int(check_random_state(estimator.random_state).randint(2**31)),
         "hidden": None if estimator.hidden is None else hidden_sizes(estimator.hidden)[0],

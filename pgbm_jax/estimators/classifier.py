@@ -1,6 +1,7 @@
 """The classifiers of pgbm-table and pgbm-digits as one scikit-learn estimator."""
 
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
@@ -10,14 +11,11 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d
 
-from pgbm_jax.classifiers.settings import default_model
 from pgbm_jax.data import UNLABELLED, Part
 from pgbm_jax.estimators import _images, _selecting, _tables
-from pgbm_jax.estimators._base import Estimator, hidden_sizes
+from pgbm_jax.estimators._base import Estimator
 from pgbm_jax.estimators._replay import Replay
 from pgbm_jax.tables import Selector, SelectorSettings
-
-_DENSE_MODEL = "semi-supervised-pgbm"
 
 
 class PGBMClassifier(ClassifierMixin, Estimator):
@@ -111,8 +109,7 @@ class PGBMClassifier(ClassifierMixin, Estimator):
             raise ValueError(f"classes={classes!r} is not the same as on the first call, {self.classes_!r}.")
         x = self._later_examples(X)
         indices = self._encoded(self._labels(y, x), self.classes_)
-        resume = _selecting.resume if isinstance(self.model_, Selector) else _images.resume
-        self.model_, self._kept = resume(self, Part(x, indices), self._kept)
+        self.model_, self._kept = self._kind.resume(self, Part(x, indices), self._kept)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -136,17 +133,12 @@ class PGBMClassifier(ClassifierMixin, Estimator):
         Intensities are in [0, 1], and other values in the units of the training examples.
         """
         examples = self._later_examples(X)
-        if isinstance(self.model_, Selector):
-            raise ValueError("The model for tables cannot restore. PGBMCleaner repairs a table.")
-        return self.model_.restore(examples)
+        return self._kind.restore(self.model_, examples)
 
     @property
     def feature_importances_(self) -> np.ndarray:
         """For each column of a table, its mean switch times how far it varies with the hidden units. They sum to 1."""
-        check_is_fitted(self)
-        if not isinstance(self.model_, Selector):
-            raise AttributeError("Only the model for tables ranks its features. Fit with selects=True.")
-        return self.model_.importances
+        return self._kind.importances(self.model_)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle may be shared, so it holds no row of a stream."""
@@ -158,45 +150,33 @@ class PGBMClassifier(ClassifierMixin, Estimator):
         tags.input_tags.allow_nan = tags.input_tags.string = self._may_select()
         return tags
 
-    def _named_model(self) -> str:
-        return (self.settings or {}).get("model", self.model)
+    @property
+    def _kind(self) -> ModuleType:
+        """The module that serves the model which the first fit chose."""
+        check_is_fitted(self)
+        return _selecting if isinstance(self.model_, Selector) else _images
 
     def _may_select(self) -> bool:
         if self.selects == "auto":
-            return self._named_model() == "auto" and self.unlabelled is None
+            return _images.named_model(self) == "auto" and self.unlabelled is None
         return bool(self.selects)
 
-    def _check_arguments(self, selects: bool) -> None:
-        """Refuses those that the chosen kind of model lacks."""
-        if not selects:
-            if self.price != SelectorSettings.price:
-                raise ValueError("Only the model for tables has a price. Leave that out, or give selects=True.")
-            return
-        plain = {"model": "auto", "visible": "auto", "pretrain_epochs": None, "sweeps": None, "unlabelled": None}
-        names = [name for name, value in plain.items() if getattr(self, name) != value]
-        names += ["settings"] * bool(self.settings)
-        names += ["second size in hidden"] * (self.hidden is not None and any(hidden_sizes(self.hidden)[1:]))
-        if names:
-            raise ValueError(
-                f"The model for tables has no {', '.join(names)}. Leave that out, or choose a model of pgbm-digits, "
-                f'such as model="{_DENSE_MODEL}", without selects=True.'
-            )
-
-    def _later_examples(self, X: Any) -> Any:
-        if isinstance(getattr(self, "model_", None), Selector):
-            return _tables.checked_table(self, X, reset=False, accept_sparse=True)
-        return super()._later_examples(X)
-
-    def _first_fit(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> Self:
+    def _choose(self, X: Any, is_stream: bool) -> ModuleType:
+        """The one choice between the model for tables and the models of pgbm-digits."""
         if self.selects not in ("auto", True, False):
             raise ValueError(f"selects must be 'auto', True or False, not {self.selects!r}.")
+        # A stream's first batch is no ground for closing columns, which later classes may need.
+        if self._may_select() and self.selects == "auto":
+            return _selecting if _tables.is_table(X) and not (is_stream and _tables.are_numbers(X)) else _images
+        return _selecting if self._may_select() else _images
+
+    def _later_examples(self, X: Any) -> Any:
+        return self._kind.later_examples(self, X)
+
+    def _first_fit(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> Self:
         is_partial = classes is not None
-        selects = self._may_select()
-        if selects and self.selects == "auto":
-            # A stream's first batch is no ground for closing columns, which later classes may need.
-            selects = _tables.is_table(X) and not (is_partial and _tables.are_numbers(X))
-        self._check_arguments(selects)
-        x = _tables.checked_table(self, X, reset=True, accept_sparse=True) if selects else self._first_examples(X)
+        kind = self._choose(X, is_partial)
+        x = kind.first_examples(self, X)
         y = self._labels(y, x)
         classes = self._classes(np.asarray(classes) if is_partial else y)
         indices = self._encoded(y, classes)
@@ -204,13 +184,7 @@ class PGBMClassifier(ClassifierMixin, Estimator):
         counted = np.unique(indices[(weights > 0) & (indices != UNLABELLED)])
         if len(classes) < 2 or len(counted) < 2 - is_partial:
             raise ValueError("y has one class or none among its labelled rows, and two are needed.")
-        rows = Part(x, indices)
-        if selects:
-            self.model_, kept = _selecting.begin(self, rows, weights, len(classes))
-        else:
-            if (model := self._named_model()) == "auto":
-                model = _DENSE_MODEL if _tables.is_table(X) else default_model(x, _DENSE_MODEL)
-            self.model_, kept = _images.begin(self, model, rows, weights, len(classes))
+        self.model_, kept = kind.begin(self, X, Part(x, indices), weights, len(classes))
         self._kept = kept if is_partial else Replay.fit(kept)
         self.classes_ = classes
         return self

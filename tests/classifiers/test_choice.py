@@ -21,7 +21,8 @@ def covered(x):
     return x
 
 
-def test_faces_are_read_by_the_posterior_and_restored_when_half_covered(tmp_path, capsys):
+def test_faces_are_read_by_the_posterior_and_restored_when_half_covered(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(digits, "_draw", lambda *_: None)
     (x, y), (test, labels) = samples.faces(96), samples.faces(40, 1)
     np.savez(tmp_path / "faces.npz", x_train=x, y_train=y, x_test=covered(test), y_test=labels)
     results = digits.run(digits.configure(dataset=str(tmp_path / "faces.npz")), tmp_path / "run")

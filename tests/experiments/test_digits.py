@@ -3,6 +3,7 @@ import dataclasses
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -22,8 +23,9 @@ from tests.experiments import commands
 BARS = samples.bars()
 
 
-def run(bars_file, workdir, **flags):
-    return digits.run(digits.configure(dataset=str(bars_file), **samples.tiny(**flags)), workdir)
+def run(bars_file, workdir, draws=False, **flags):
+    with mock.patch.object(digits, "_draw", digits._draw if draws else mock.Mock()):
+        return digits.run(digits.configure(dataset=str(bars_file), **samples.tiny(**flags)), workdir)
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +94,7 @@ def test_test_labels_and_images_change_nothing_that_is_fitted(finished, tmp_path
 
 @pytest.mark.parametrize("model", ["rbm", "conv-pgbm", "cnn"])
 def test_epochs_and_figures_follow_the_model(bars_file, tmp_path, model):
-    results = run(bars_file, tmp_path, model=model, likelihood_rows=2 * (model == "rbm"))
+    results = run(bars_file, tmp_path, draws=True, model=model, likelihood_rows=2 * (model == "rbm"))
     last = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])
     assert (last["stage"], last["epoch"]) == ("rbm" if model == "rbm" else "network", 12 if model == "rbm" else 3)
     assert (tmp_path / "figures/switches.png").exists() == (model == "conv-pgbm")
@@ -129,7 +131,7 @@ def test_the_papers_preset_learns_and_keeps_its_limits_on_the_weights(bars_file,
 
 def test_persistent_samples_change_that_figure_and_nothing_else(finished, bars_file, tmp_path):
     assert not digits.configure().persistent_samples
-    run(bars_file, tmp_path / "run", persistent_samples=True)
+    run(bars_file, tmp_path / "run", draws=True, persistent_samples=True)
     assert_array_equal(commands.predictions(tmp_path / "run"), commands.predictions(finished[0]))
     assert len({(path / "figures/samples.png").read_bytes() for path in (tmp_path / "run", finished[0])}) == 2
     with pytest.raises(ValueError, match=r"does not use --persistent_samples.*--model=rbm, .*supervised-pgbm"):
@@ -190,7 +192,8 @@ def test_predict_refuses_the_wrong_size(finished, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_a_workdir_of_format_1_opens_and_resumes(tmp_path):
+def test_a_workdir_of_format_1_opens_and_resumes(tmp_path, monkeypatch):
+    monkeypatch.setattr(digits, "_draw", mock.Mock())
     stored = Path(__file__).parents[1] / "formats/1"
     workdir, expected = shutil.copytree(stored / "digits", tmp_path / "run"), np.load(stored / "digits-expected.npy")
     assert_allclose(load_classifier(workdir).predict_proba(BARS["x_test"]), expected, atol=1e-3)
@@ -249,11 +252,10 @@ def test_recorded_settings_can_be_given_back(model, caplog):
 
 
 @pytest.mark.parametrize("visible", ["continuous", "gaussian"])
-def test_a_model_of_channels_first_bytes_reads_files_as_it_read_its_array(tmp_path, visible, monkeypatch):
+def test_a_model_of_channels_first_bytes_reads_files_as_it_read_its_array(tmp_path, visible):
     def in_bytes(x):
         return np.uint8(255 * x[:, None] * np.reshape([1, 0.8, 0.5], (3, 1, 1)))
 
-    monkeypatch.setattr(digits, "_draw", lambda *_: None)
     np.savez(tmp_path / "bytes.npz", **{name: in_bytes(x) if name[0] == "x" else x for name, x in BARS.items()})
     run(tmp_path / "bytes.npz", tmp_path / "run", model="rbm", visible=visible)
     (tmp_path / "in").mkdir()

@@ -1,6 +1,7 @@
 import errno
 import shutil
 import signal
+from unittest import mock
 
 import jax
 import pytest
@@ -22,7 +23,8 @@ def run(bars_file, workdir, **flags):
 
 @pytest.fixture(scope="module")
 def unbroken(bars_file, tmp_path_factory):
-    run(bars_file, workdir := tmp_path_factory.mktemp("unbroken"), checkpoint_seconds=10.0)
+    with mock.patch.object(digits, "_draw"):
+        run(bars_file, workdir := tmp_path_factory.mktemp("unbroken"), checkpoint_seconds=10.0)
     return workdir
 
 

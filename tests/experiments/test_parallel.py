@@ -18,6 +18,8 @@ from tests.experiments import commands
 # The first checkpoint then holds exactly one update of the RBM.
 FLAGS = samples.tiny() | {"pretrain_batch_size": 150, "pretrain_epochs": 2, "precision": "float32", "epochs": 6}
 
+pytestmark = pytest.mark.slow
+
 
 def on_devices(count):
     return {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(count), "GLOO_SOCKET_IFNAME": "lo"}
