@@ -23,7 +23,7 @@ _DEFAULTS_OF_COMMANDS = {
     "pgbm-digits": defaults.CLASSIFIER,
     "pgbm-localize": defaults.LOCALISER,
     "pgbm-recognize": defaults.RECOGNISER,
-    "pgbm-density": defaults.DENSITY,
+    "pgbm-density": {},
     "pgbm-table": {"kinds": []},
 }
 _PREFIXES_OF_GROUPS = {"training": "", "pretraining": "pretrain_", "stack": "stack_", "convolutional": "conv_"}
@@ -73,8 +73,6 @@ def upgrade_model(params: Any, metadata: _Json) -> tuple[Any, _Json]:
                 localiser, crop = upgrade_model(params["localiser"], crop)
                 params = {**params, "localiser": localiser}
             return params, {**metadata, "settings": defaults.RECOGNISER | settings, "crop": crop}
-        case {"kind": "density", "settings": settings, "shape": _}:
-            return params, {**metadata, "settings": defaults.DENSITY | settings}
     return params, metadata
 
 
