@@ -2,11 +2,14 @@
 
 pgbm-table-study --task=cells|errors|gaps|columns --workdir=DIR [--tables=cancer,...] [--ddc_python=PATH]
 
+It prints a Markdown table, and a stopped study resumes.
 wine-quality and madelon are read from tables/ in the data folder, as wine.csv and madelon.npz.
 The tables with real errors are read from tables/real_errors/, as NAME_dirty.csv and NAME_clean.csv.
 """
 
 import dataclasses
+import functools
+import itertools
 import os
 import warnings
 from typing import Any
@@ -14,10 +17,9 @@ from typing import Any
 import numpy as np
 
 from pgbm_experiments.common import cli
-from pgbm_experiments.studies import table_cleaning, table_repairing, table_selecting, table_sets
+from pgbm_experiments.studies import harness, table_cleaning, table_repairing, table_selecting, table_sets
 from pgbm_jax.support import configs
 from pgbm_jax.support.configs import setting
-from pgbm_jax.support.progress import log
 from pgbm_jax.workdir import Workdir
 
 _TASKS: dict[str, tuple[Any, Any, tuple[str, ...]]] = {
@@ -48,22 +50,23 @@ def configure(**given: Any) -> Config:
 
 
 def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
-    """Writes results.json, whose "scores" are by case, method and measure."""
+    """Writes results.json, whose "scores" are by table, method and measure. Each is a mean over the seeds."""
     load, score, usual = _TASKS[config.task]
     if unknown := [name for name in config.tables if name not in usual]:
         raise ValueError(f"The task {config.task} has the tables {', '.join(usual)}, and not {', '.join(unknown)}.")
     names = config.tables or usual
     seeds = range(config.seed, config.seed + config.repeats)
-    loaded = {name: [load(name, seed, config.data_dir) for seed in seeds] for name in names}
+    if config.task == "cells":
+        score = functools.partial(score, ddc_python=config.ddc_python)
+    cases: dict[str, list[harness.Case]] = {name: [] for name in names}
+    for name, seed in itertools.product(cases, seeds):
+        table = load(name, seed, config.data_dir)
+        cases[name].append(harness.Case(f"{name}-seed-{seed}", table.digest(), functools.partial(score, table, seed)))
+    about = {"command": "pgbm-table-study", "data_source": ", ".join(names), "seed": config.seed}
     with Workdir(workdir, {"command": "pgbm-table-study", **configs.flatten(config)}) as folder:
-        scores: dict[str, Any] = {}
-        for name, draws in loaded.items():
-            with warnings.catch_warnings(action="ignore"):
-                repeats = [score(table, seed, config.ddc_python) for table, seed in zip(draws, seeds, strict=True)]
-            for case, methods in _mean(repeats).items():
-                scores[f"{name}{case}"] = methods
-                log.info("%s%s: %s", name, case, methods)
-        about = {"command": "pgbm-table-study", "data_source": ", ".join(names), "seed": config.seed}
+        with warnings.catch_warnings(action="ignore"):
+            scores = {name: _mean(harness.run_cases(repeats, workdir)) for name, repeats in cases.items()}
+        print(harness.table(scores))
         return folder.finish({**about, "settings": configs.flatten(config), "scores": scores})
 
 

@@ -1,1 +1,1 @@
-"""The cases, peers and scores of the studies."""
+"""The harness of the studies, and their cases, peers and scores."""

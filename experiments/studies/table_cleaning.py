@@ -13,10 +13,10 @@ from sklearn.impute import IterativeImputer, KNNImputer
 from sklearn.metrics import average_precision_score
 from sklearn.model_selection import KFold, cross_val_predict
 
+from pgbm_experiments.studies.harness import Scores
 from pgbm_experiments.studies.table_sets import Table
 from pgbm_jax.tables import CleanerSettings, fit_cleaner
 
-Scores = dict[str, dict[str, dict[str, float]]]
 _SPOILT_SHARE = 0.05
 _MISSING_SHARE = 0.2
 _DDC = """
@@ -48,7 +48,7 @@ def wrong_cells(table: Table, seed: int, ddc_python: str) -> Scores:
             **({"ddc": _ddc(dirty, ddc_python, x)} if ddc_python else {}),
             "boosted trees": (_residuals(_normal_scores(dirty), seed), None),
         }
-        scores[f", {kind}"] = {
+        scores[kind] = {
             name: {"precision": average_precision_score((dirty != x).ravel(), doubt.ravel())}
             | ({} if repaired is None else {"error": _error(repaired, x).mean()})
             for name, (doubt, repaired) in verdicts.items()
@@ -56,10 +56,10 @@ def wrong_cells(table: Table, seed: int, ddc_python: str) -> Scores:
     frame = pd.DataFrame(x)
     verdict = fit_cleaner(CleanerSettings(seed=seed), frame).judge(frame)
     harm = {"changed": (verdict.sound < CleanerSettings.threshold).mean(), "repaired": verdict.is_repaired.mean()}
-    return scores | {", unspoilt": {"pgbm": harm}}
+    return scores | {"unspoilt": {"pgbm": harm}}
 
 
-def gaps(table: Table, seed: int, ddc_python: str) -> Scores:
+def gaps(table: Table, seed: int) -> Scores:
     """The error of the values that are filled in. The peers work on standardised columns, at their best setting."""
     x = table.x
     is_missing = np.random.default_rng(seed).random(x.shape) < _MISSING_SHARE
@@ -77,9 +77,7 @@ def gaps(table: Table, seed: int, ddc_python: str) -> Scores:
             for name, own in peers.items()
         },
     }
-    return {
-        "": {name: {"error": min(_error(one, x)[is_missing].mean() for one in own)} for name, own in filled.items()}
-    }
+    return {name: {"error": min(_error(one, x)[is_missing].mean() for one in own)} for name, own in filled.items()}
 
 
 def _error(repaired: np.ndarray, x: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from pgbm_experiments.studies.table_cleaning import Scores
+from pgbm_experiments.studies.harness import Scores
 from pgbm_experiments.studies.table_sets import Twins
 from pgbm_jax.tables import CleanerSettings, fit_cleaner
 from pgbm_jax.tables.cleaning.cleaner import Policy
@@ -17,7 +17,7 @@ from pgbm_jax.tables.table_model import TableModel
 _POLICIES = {"pgbm": Policy(), "with --fill": Policy(fill=True), "and --repair=all": Policy(repair="all", fill=True)}
 
 
-def real_errors(twins: Twins, seed: int, ddc_python: str) -> Scores:
+def real_errors(twins: Twins, seed: int) -> Scores:
     """What pgbm-table writes at its defaults, with --fill, and with --repair=all too."""
     table = read_table(twins.dirty)
     model = TableModel(fit_cleaner(CleanerSettings(seed=seed), table.values), None, "", table.decimal, MISSING)
@@ -30,7 +30,7 @@ def real_errors(twins: Twins, seed: int, ddc_python: str) -> Scores:
         changed, right = (cleaned != dirty).sum(), ((cleaned != dirty) & (cleaned == clean)).sum()
         f1 = 2 * right / max(changed + (dirty != clean).sum(), 1)
         scores[name] = {"wrong": (cleaned != clean).sum(), "right": right / max(changed, 1), "f1": f1}
-    return {"": scores}
+    return scores
 
 
 def _cells(path: Path) -> np.ndarray:

@@ -7,12 +7,12 @@ from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassif
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV, StratifiedShuffleSplit
 
-from pgbm_experiments.studies.table_cleaning import Scores
+from pgbm_experiments.studies.harness import Scores
 from pgbm_experiments.studies.table_sets import Table
 from pgbm_jax.tables import SelectorSettings, fit_selector
 
 
-def columns(table: Table, seed: int, ddc_python: str) -> Scores:
+def columns(table: Table, seed: int) -> Scores:
     """Means over the table's splits. Each peer's setting is chosen on a quarter of the training rows."""
     assert table.y is not None and table.matters is not None
     x, y, matters = table.x, table.y, table.matters
@@ -33,9 +33,7 @@ def columns(table: Table, seed: int, ddc_python: str) -> Scores:
             best = GridSearchCV(peer, grid, cv=quarter).fit(x[train], y[train]).best_estimator_
             ranked = _ranked(best.feature_importances_, matters) if hasattr(best, "feature_importances_") else {}
             found.setdefault(name, []).append(_predictive(best, x[test], y[test]) | ranked)
-    return {
-        "": {name: {key: float(np.mean([one[key] for one in own])) for key in own[0]} for name, own in found.items()}
-    }
+    return {name: {key: float(np.mean([one[key] for one in own])) for key in own[0]} for name, own in found.items()}
 
 
 def _predictive(model: Any, x: np.ndarray, y: np.ndarray) -> dict[str, float]:

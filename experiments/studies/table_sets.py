@@ -10,6 +10,9 @@ from scipy import special
 from sklearn import datasets
 from sklearn.model_selection import StratifiedKFold
 
+from pgbm_experiments.studies import harness
+from pgbm_jax.storage import disk
+
 _NOISE_COLUMNS = 200
 _NOISE_GROUPS = 2
 _GROUP_COLUMNS = 30
@@ -26,12 +29,18 @@ class Table(NamedTuple):
     splits: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
     matters: np.ndarray | None = None
 
+    def digest(self) -> str:
+        return harness.digest(self.x, self.y)
+
 
 class Twins(NamedTuple):
     """A CSV file with real errors, and the same without."""
 
     dirty: Path
     clean: Path
+
+    def digest(self) -> str:
+        return disk.digest(self.dirty) + disk.digest(self.clean)
 
 
 def twins(name: str, seed: int, data_dir: str) -> Twins:

@@ -1,4 +1,3 @@
-import hashlib
 import json
 import logging
 import re
@@ -8,28 +7,25 @@ from pathlib import Path
 
 import pytest
 from absl import flags
-from matplotlib.figure import Figure
-from PIL import Image
 
-from pgbm_experiments import digits, localize, recognize, report
+from pgbm_experiments import density, digits, localize, recognize, report, table
 from pgbm_experiments.common import cli
-from pgbm_jax.classifiers import used_settings
 from pgbm_jax.migration import FORMAT
 from pgbm_jax.support import configs
 from pgbm_jax.support.progress import log
+from pgbm_jax.workdir import Workdir
 
-DOCS = Path(__file__).parents[2] / "docs"
-MODULES = {"pgbm-digits": digits, "pgbm-localize": localize, "pgbm-recognize": recognize}
+FORMATS = Path(__file__).parents[1] / "formats"
+MODULES = {f"pgbm-{one.__name__.partition('.')[2]}": one for one in (density, digits, localize, recognize, table)}
 
 
-def finished(workdir, config=None, *, error=5.0, digest="d0", device="A CPU", **given):
-    """Writes the results of a run of pgbm-digits, without training it."""
+def finished(workdir, config=None, *, error=5.0, digest="d0", has_flags=True, **given):
+    """Writes the workdir of a run of pgbm-digits, without training it."""
     settings = configs.flatten(config or digits.configure(**given))
     results = {"command": "pgbm-digits", "labels": settings["labels"] or None, "settings": settings}
     results |= {name: settings[name] for name in ("model", "dataset", "seed")}
-    results |= {"data_source": settings["dataset"], "data_digest": digest, "test_error": error}
-    workdir.mkdir(parents=True)
-    (workdir / "results.json").write_text(json.dumps(results | {"train_seconds": 7, "device": device}))
+    with Workdir(workdir, {"command": "pgbm-digits"}, flags=given if has_flags else None) as folder:
+        folder.finish(results | {"data_source": settings["dataset"], "data_digest": digest, "test_error": error})
 
 
 def parsed(program, *arguments):
@@ -38,11 +34,6 @@ def parsed(program, *arguments):
     cli.define_flags(module.Config(), values)
     assert values([program, *arguments]) == [program]
     return module.configure(**cli.given_flags(module.Config(), values))
-
-
-def deciding(config):
-    ignored = configs.flatten(config.classifier).keys() - used_settings(config.classifier)
-    return {name: value for name, value in configs.flatten(config).items() if name not in ignored}
 
 
 def printed(text):
@@ -72,26 +63,23 @@ def warnings(caplog, monkeypatch):
 )
 def test_a_run_comes_back_from_its_command_its_flagfile_and_its_settings(given, tmp_path, warnings):
     config = digits.configure(**given)
-    finished(tmp_path / "runs/one", config)
+    finished(tmp_path / "runs/one", **given)
     [command] = printed(written(tmp_path / "runs", flagfiles=str(tmp_path / "flags")))
     [run] = report.find_runs(tmp_path / "runs")
-    assert deciding(parsed(*command)) == deciding(config)
-    assert deciding(parsed("pgbm-digits", f"--flagfile={tmp_path}/flags/runs-one.flags")) == deciding(config)
-    assert deciding(digits.configure(**run.settings)) == deciding(config)
-    assert deciding(digits.configure(**run.results["settings"])) == deciding(config)
+    assert len(command) == 1 + len(given) and configs.in_effect(parsed(*command)) == configs.in_effect(config)
+    assert configs.in_effect(parsed("pgbm-digits", f"--flagfile={tmp_path}/flags/runs-one.flags")) == configs.in_effect(
+        config
+    )
+    assert configs.in_effect(digits.configure(**run.settings)) == configs.in_effect(config)
+    assert configs.in_effect(digits.configure(**run.results["settings"])) == configs.in_effect(config)
     assert warnings() == []
 
 
-def test_a_command_undoes_what_a_preset_has_changed_since_and_names_no_unused_flag(tmp_path):
-    today = digits.configure(dataset="back-rand", model="cnn")
-    assert today.classifier.convolutional.warp == 0.1
-    finished(tmp_path / "one", configs.updated(today, {"conv_warp": 0.3, "sweeps": 9}))
-    assert printed(written(tmp_path)) == [["pgbm-digits", "--dataset=back-rand", "--model=cnn", "--conv_warp=0.3"]]
-
-    results = json.loads((tmp_path / "one/results.json").read_text())
-    del results["settings"]["conv_warp"]  # As from before there were warps.
-    (tmp_path / "one/results.json").write_text(json.dumps(results))
-    assert printed(written(tmp_path))[0][-1] == "--conv_warp=0.0"
+def test_a_run_without_flags_is_shown_with_its_settings(tmp_path):
+    then = configs.updated(digits.configure(dataset="back-rand", model="cnn"), {"conv_warp": 0.3})
+    finished(tmp_path / "one", then, has_flags=False)
+    [command] = printed(written(tmp_path))
+    assert configs.in_effect(parsed(*command)) == configs.in_effect(then) and "--conv_warp=0.3" in command
 
 
 def test_class_names_with_commas_and_spaces_survive(tmp_path):
@@ -104,49 +92,21 @@ def test_class_names_with_commas_and_spaces_survive(tmp_path):
     assert parsed(*printed(written(tmp_path))[0]) == config
 
 
-def test_only_seeds_of_the_same_data_and_settings_are_pooled(tmp_path):
-    mine = {"dataset": "x|y.npz", "model": "robust-pgbm"}
-    finished(tmp_path / "a", error=1, **mine)
-    finished(tmp_path / "b", error=3, **mine, seed=1)
-    finished(tmp_path / "c", error=10, **mine, seed=2, digest="d1")
-    finished(tmp_path / "d", error=20, **mine, seed=3, digest="d2", data_seed=1)
-    finished(tmp_path / "e", error=30, **mine, device="A GPU")
-    finished(tmp_path / "f", error=40, dataset="x|y.npz", seed=4, preset="back-image")
-    text = written(tmp_path)
-    assert r"| Model | x\|y.npz (1) | x\|y.npz (2) | x\|y.npz (3) |" in text
-    assert "| robust-pgbm | 2.00 ± 1.41, 2 seeds | 10.00 | 20.00 |" in text
-    assert "| robust-pgbm (run 2) | 30.00 |  |  |" in text
-    assert "| supervised-pgbm --preset=back-image | 40.00 |  |  |" in text
-    assert len(printed(text)) == 6 and "Published" not in text
+def test_each_run_has_a_row_in_which_names_stay_text(tmp_path):
+    finished(tmp_path / "runs/a", error=1.5, dataset="x|y.npz", model="robust-pgbm")
+    finished(tmp_path / "runs/*b*", error=3.25, dataset="x|y.npz", model="rbm", seed=1, digest="d1")
+    text = written(tmp_path / "runs")
+    assert "| runs/a |  | robust-pgbm | 0 | 1.5 |" in text and r"| runs/a | x\|y.npz | d0 | " in text
+    assert r"| runs/\*b\* |  | rbm | 1 | 3.25 |" in text and r"| runs/\*b\* | x\|y.npz | d1 | " in text
+    assert len(printed(text)) == 2 and printed(written(tmp_path / "runs", brief=True)) == []
 
 
-def test_a_localiser_is_summarised_over_its_seeds_beside_the_best_baseline_of_each(tmp_path):
-    runs = [(0, 0.7, 0.5, {}), (1, 0.5, 0.2, {}), (1, 0.9, 0.2, {}), (2, 0.1, 0.2, {"sweeps": 3})]
-    for at, (seed, iou, edges, given) in enumerate(runs):
-        config = localize.configure(images="photos", classes=("cats",), preset="paper", seed=seed, **given)
-        baselines = {"whole_image": {"mean_iou": 0.3, "corloc": seed}, "tuned_edges": {"mean_iou": edges, "corloc": 0}}
-        results = {"command": "pgbm-localize", "settings": configs.flatten(config), "data_source": "", "seed": seed}
-        results |= {"mean_iou": iou, "corloc": 50, "images": 9, "baselines": baselines, "format": FORMAT}
-        (tmp_path / str(at)).mkdir()
-        (tmp_path / f"{at}/results.json").write_text(json.dumps(results | {"device": "A CPU", "train_seconds": 1}))
-    full, brief = written(tmp_path), written(tmp_path, brief=True)
-    for text in (full, brief):
-        assert text.count("over seeds") == 1 and "| Mean | 0.600 ± 0.141 |  |  |  | 0.400 ± 0.141 |" in text
-        assert "paper | 0.900 |" in text and "paper | 0.100 |" in text  # A repeat, and other settings.
-    assert "paper | 0.500 |" in full and "paper | 0.500 |" not in brief
-    assert printed(brief)[-1][-1] == "--seed=SEED"
-
-
-def test_a_brief_report_lists_the_commands_that_its_pattern_would_get_wrong(tmp_path):
-    finished(tmp_path / "a")
-    finished(tmp_path / "b", seed=1)
-    finished(tmp_path / "c", model="rbm", seed=5)
-    finished(tmp_path / "d", model="cnn", data_seed=2)
-    assert [command[1:] for command in printed(written(tmp_path, brief=True))] == [
-        ["--dataset=COLUMN", "--model=ROW"],
-        ["--dataset=demo", "--model=rbm", "--seed=5"],
-        ["--dataset=demo", "--model=cnn", "--data_seed=2"],
-    ]
+def test_baselines_have_rows_under_their_run(tmp_path):
+    scores = {"mean_iou": 0.7, "baselines": {"edges": {"mean_iou": 0.5}}, "moved": {"mean_iou": 0.6, "shift": [1, 2]}}
+    with Workdir(tmp_path / "run", {}, flags={}) as folder:
+        folder.finish({"command": "pgbm-predict", **scores})
+    text = written(tmp_path / "run")
+    assert "| run | 0.7 |  |\n| run, baselines, edges | 0.5 |  |\n| run, moved | 0.6 | 1, 2 |" in text
 
 
 def test_each_run_that_is_left_out_is_named(tmp_path, warnings):
@@ -162,39 +122,25 @@ def test_each_run_that_is_left_out_is_named(tmp_path, warnings):
         written(tmp_path / "runs/stopped")
 
 
-@pytest.mark.parametrize("name", ["report.md", "report-digits.png", "kept.jsonl", "flags/mine"])
+@pytest.mark.parametrize("name", ["report.md", "kept.jsonl", "flags/mine"])
 @pytest.mark.parametrize("after_a_report", [False, True])
 def test_no_file_of_the_user_is_replaced(name, after_a_report, tmp_path):
     finished(tmp_path / "one")
     if after_a_report:
         assert written(tmp_path) == written(tmp_path)
     (tmp_path / "flags").mkdir()
-    if name.endswith(".png"):
-        Image.new("L", (2, 2)).save(tmp_path / name)
-    else:
-        with (tmp_path / name).open("a") as file:
-            file.write("My notes.\n")
+    with (tmp_path / name).open("a") as file:
+        file.write("My notes.\n")
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     with pytest.raises((FileExistsError, ValueError), match=re.escape(name.partition("/")[0])):
         written(tmp_path, record=str(tmp_path / "kept.jsonl"), flagfiles=str(tmp_path / "flags"))
     assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
 
 
-@pytest.mark.parametrize("kind", ["sealed", "edited", "empty"])
-def test_a_report_without_a_record_is_replaced_unless_it_was_edited(kind, tmp_path):
-    finished(tmp_path / "one")
-    body = "# Results\n\n![digits](report-digits.png)\n"
-    digest = hashlib.sha256(body.encode()).hexdigest()[:16]
-    seal = f"<!-- Written by pgbm-report, which replaces this file only while it is unedited: {digest} -->\n"
-    page = tmp_path / "report.md"
-    page.write_text({"sealed": seal + body, "edited": f"{seal}{body}Mine.\n", "empty": ""}[kind])
-    if kind != "empty":
-        Figure().savefig(tmp_path / "report-digits.png", metadata={"Comment": "A chart of report.md, by pgbm-report"})
-    if kind == "edited":
-        with pytest.raises(FileExistsError, match=r"report\.md"):
-            written(tmp_path)
-        assert page.read_text().endswith("Mine.\n")
-    else:
+def test_an_empty_file_and_an_unedited_report_are_replaced(tmp_path):
+    (page := tmp_path / "report.md").touch()
+    for name in ("one", "two"):
+        finished(tmp_path / name)
         assert written(tmp_path) == page.read_text("utf-8")
 
 
@@ -207,7 +153,7 @@ def test_a_record_gains_each_run_once_and_stands_in_for_the_workdirs(tmp_path):
     text = written(tmp_path / "runs", record=str(record))
     assert record.read_text().startswith(first) and len(record.read_text().splitlines()) == 2
     shutil.rmtree(tmp_path / "runs")
-    assert written(record) == text and "2.00 ± 1.41, 2 seeds" in text
+    assert written(record) == text and printed(text) == [["pgbm-digits"], ["pgbm-digits", "--seed=1"]]
 
 
 def test_a_record_has_no_absolute_path_and_still_gives_the_command(tmp_path):
@@ -218,17 +164,21 @@ def test_a_record_has_no_absolute_path_and_still_gives_the_command(tmp_path):
     assert tmp_path.name not in record.read_text() and len(record.read_text().splitlines()) == 1
 
 
-def test_the_results_page_is_the_report_of_the_recorded_runs(tmp_path):
-    text = written(DOCS / "runs.jsonl", output=str(tmp_path / "results.md"), brief=True)
-    remedy = "Run: pgbm-report docs/runs.jsonl --brief --output=docs/results.md"
-    assert text == (DOCS / "results.md").read_text("utf-8"), remedy
+def test_two_runs_of_one_name_both_stay(tmp_path):
+    for error in (1.5, 2.5):
+        finished(tmp_path / f"{error}/run", error=error)
+        text = written(tmp_path / f"{error}/run", record=str(tmp_path / "kept.jsonl"))
+    assert "| 1.5 |" in text and "| 2.5 |" in text
 
 
-def test_the_command_of_each_recorded_run_gives_its_settings(warnings):
-    runs = [run for run in report.find_runs(DOCS / "runs.jsonl") if run.program in MODULES]
-    assert {run.program for run in runs} == set(MODULES)
+@pytest.mark.parametrize("number", ["1", "2"])
+def test_the_runs_of_an_earlier_release_are_listed_and_give_their_settings_back(
+    number, tmp_path, monkeypatch, warnings
+):
+    monkeypatch.chdir(FORMATS / number)
+    runs = report.find_runs(".")
+    assert len(runs) == len(list(Path().rglob("results.json"))) > 0
     for run in runs:
-        today = json.loads(json.dumps(configs.flatten(parsed(*shlex.split(run.command)))))
-        assert run.settings.items() <= today.items(), run.name
-        assert configs.flatten(MODULES[run.program].configure(**run.settings))["seed"] == run.results["seed"]
-    assert warnings() == []
+        today = json.loads(json.dumps(configs.in_effect(MODULES[run.program].configure(**run.settings))))
+        assert [name for name in today if run.settings.get(name, today[name]) != today[name]] == [], run.name
+    assert len(printed(written(".", output=str(tmp_path / "report.md")))) == len(runs) and warnings() == []

@@ -3,11 +3,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from pgbm_experiments import restoring_study
-from pgbm_experiments.studies import clutter_cases
+from pgbm_experiments.studies import clutter_cases, restoring_tasks
 
 
 def test_a_video_is_learned_with_what_moves_in_it_and_scored_on_that(tmp_path, rng, monkeypatch):
-    monkeypatch.setattr(restoring_study, "_FRAME", (16, 12))
+    monkeypatch.setattr(restoring_tasks, "_FRAME", (16, 12))
     road = rng.uniform(60, 140, (12, 16, 3))
     for name in ("input", "groundtruth"):
         (tmp_path / name).mkdir()
@@ -17,7 +17,8 @@ def test_a_video_is_learned_with_what_moves_in_it_and_scored_on_that(tmp_path, r
         Image.fromarray(np.uint8(frame)).save(tmp_path / f"input/{at:03}.png")
         Image.fromarray(truth * (at >= 35)).save(tmp_path / f"groundtruth/{at:03}.png")
     (tmp_path / "temporalROI.txt").write_text("36 50")
-    assert "| Gate | 1.000 |" in restoring_study.run(restoring_study.Config(task="video", video=str(tmp_path)))
+    scores = restoring_study.run(restoring_study.Config(task="video", video=str(tmp_path)), tmp_path / "study")
+    assert scores["F-measure"]["gate"] > 0.9995
 
 
 def test_covers_hide_their_share_of_a_face():

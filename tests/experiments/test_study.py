@@ -3,8 +3,12 @@ import shutil
 import numpy as np
 import pytest
 
-from pgbm_experiments import digits, report, study
+from pgbm_experiments import clutter_study, digits, report, study
+from pgbm_experiments.common import cli
+from pgbm_experiments.studies import clutter_methods, digit_runs, harness
+from pgbm_jax.data.unseen_clutter import KINDS
 from tests import samples
+from tests.classifiers.fits import settings_of
 from tests.experiments import commands
 
 TINY = samples.TINY | {"epochs": 12, "learning_rate": 0.1, "hidden": (20, 4)}
@@ -13,13 +17,9 @@ TINY = samples.TINY | {"epochs": 12, "learning_rate": 0.1, "hidden": (20, 4)}
 @pytest.fixture(scope="module", autouse=True)
 def tiny():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(study, "_FEW_LABELS", 30)
+        patch.setattr(digit_runs, "_FEW_LABELS", 30)
         patch.setattr(digits, "_draw", lambda *_: None)
-        patch.setattr(
-            digits,
-            "configure",
-            lambda original=digits.configure, **given: original(**samples.used(original, TINY, **given)),
-        )
+        patch.setattr(cli, "read_presets", lambda *_: dict(TINY))
         yield
 
 
@@ -32,19 +32,22 @@ def studied(bars_file, tmp_path_factory):
 
 
 def test_the_study_shares_its_pretraining_and_passes_over_finished_runs(studied):
-    config, root, workdirs = studied
+    config, root, scores = studied
+    workdirs = list((root / "bars.npz").iterdir())
+    assert scores == {path.name: {"bars.npz": commands.results(path)["test_error"]} for path in workdirs}
     assert len(workdirs) == 7 and all(commands.results(path)["test_error"] < 15 for path in workdirs)
     assert len(list((root / "stages").glob("rbm-*"))) == 1
     written = [(path / "results.json").stat().st_mtime_ns for path in workdirs]
-    study.run(config, root)
+    assert study.run(config, root) == scores
     assert written == [(path / "results.json").stat().st_mtime_ns for path in workdirs]
 
 
 def test_the_report_has_each_figure_of_a_study(studied, tmp_path):
     text = report.run(report.Config(output=str(tmp_path / "page.md")), studied[1])
-    for results in map(commands.results, studied[2]):
-        table = text.partition(f"### With {results['labels'] or 'all'} labels")[2].partition("###")[0]
-        assert f"| {results['model']} | {results['test_error']:.2f} |" in table
+    for name, errors in studied[2].items():
+        row, _ = [line for line in text.splitlines() if line.startswith(f"| runs/bars.npz/{name} |")]
+        assert f"| {errors['bars.npz']} |" in row
+    assert "--models=linear-svm " in text
 
 
 @pytest.mark.parametrize("model", ["rbm", "linear-svm"])
@@ -72,8 +75,9 @@ def test_a_study_outlives_a_change_of_the_defaults(studied, tmp_path, monkeypatc
     stopped, finished = root / "bars.npz/rbm", root / "bars.npz/rbm-30-labels"
     before = commands.results(stopped), commands.results(finished)
     (stopped / "results.json").unlink()
-    monkeypatch.setitem(TINY, "epochs", 13)
-    monkeypatch.setitem(TINY, "learning_rate", 0.05)
+    (stopped / "scores.json").unlink()
+    monkeypatch.setitem(TINY, "pretrain_epochs", 13)
+    monkeypatch.setitem(TINY, "pretrain_learning_rate", 0.05)
     study.run(config, root)
     assert commands.results(finished) == before[1]
     assert commands.results(stopped)["test_error"] == before[0]["test_error"]
@@ -84,3 +88,35 @@ def test_a_trial_does_not_pass_for_the_study(studied, tmp_path):
     study.run(study.Config(datasets=studied[0].datasets, models=("pgbm",), epochs=1), tmp_path)
     with pytest.raises(ValueError, match="different run: pretrain_epochs was 1"):
         study.run(study.Config(datasets=studied[0].datasets, models=("pgbm",)), tmp_path)
+
+
+def test_the_clutter_study_scores_each_case_and_a_control_never_meets_its_own_kind(tmp_path, monkeypatch):
+    arrays = {name: np.kron(x, np.ones((2, 2))) if name[0] == "x" else x for name, x in samples.bars().items()}
+    np.savez(tmp_path / "bars.npz", **arrays)
+    settings = settings_of("robust-pgbm", conv_most_updates=20)
+    config = clutter_study.Config(dataset=str(tmp_path / "bars.npz"), methods=("median",), classifier=settings)
+    scores = clutter_study.run(config, tmp_path / "study")
+    assert set(scores) == {"clean", "half noise", "dimmed", *KINDS, "mean of the ten"}
+    assert all(set(row) == {"median", "median, PSNR"} for row in scores.values()) and scores["clean"]["median"] < 20
+    assert scores["mean of the ten"]["median"] == np.mean([scores[name]["median"] for name in KINDS])
+
+    def stop(self, name, kinds):
+        raise InterruptedError([name for name, kind in KINDS.items() if kind not in kinds])
+
+    monkeypatch.setattr(clutter_methods.Trainer, "cnn", stop)
+    assert clutter_study.run(config, tmp_path / "study") == scores
+    for case, left_out in {"grid": "grid", "half noise": "noise"}.items():
+        with pytest.raises(InterruptedError, match=rf"^\['{left_out}'\]$"):
+            clutter_methods.METHODS["cnn-on-others"](clutter_methods.Trainer(settings, None, tmp_path), case, None)
+
+
+def test_a_case_runs_again_only_if_its_inputs_changed_or_its_scores_are_damaged(tmp_path):
+    calls = iter(np.arange(9, dtype=np.float32))
+
+    def scored(*inputs):
+        cases = [harness.Case(f"case-{at}", one, lambda: {"call": next(calls)}) for at, one in enumerate(inputs)]
+        return [scores["call"] for scores in harness.run_cases(cases, tmp_path)]
+
+    assert scored("a") == [0] and scored("a", "b") == [0, 1] and scored("c", "b") == [2, 1]
+    (tmp_path / "case-1/scores.json").write_text("{")
+    assert scored("c", "b") == [2, 3]

@@ -1,3 +1,0 @@
-from pgbm_experiments.report import main
-
-main()
