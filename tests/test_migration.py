@@ -62,10 +62,13 @@ def test_a_model_without_an_encoding_reads_files_on_the_scale_of_its_moments(x):
     assert_allclose(upgraded(inputs).apply(Image.fromarray(BYTES[0])), inputs.apply(x[:1]), atol=1e-5)
 
 
-def test_results_gain_the_defaults_of_their_time_and_lose_only_settings_that_did_nothing():
-    stored = {"command": "pgbm-density", "settings": {"restarts": 0.0, "prior": 0.5}}
-    results = migration.upgrade_results(stored, {"data": "d0"}, names=["epochs"])
-    assert results["settings"] == {"epochs": 40, "prior": 0.5} and results["data_digest"] == "d0"
-    assert migration.upgrade_results(results, {}, names=["chains"]) == results
+def test_results_gain_the_defaults_of_their_time_and_keep_the_settings_that_are_gone_apart():
+    results = migration.upgrade_results({"command": "pgbm-digits", "settings": {"epochs": 3}}, {"data": "d0"})
+    assert results["settings"].items() >= {"epochs": 3, "lasso": 0.0}.items() and results["data_digest"] == "d0"
+    assert migration.upgrade_results(results, {}) == results
+    stored = {"command": "pgbm-localize", "settings": {"preset": "paper", "zero_mean": 0.05}}
+    results = migration.upgrade_results(stored, {})
+    assert results["retired_settings"]["zero_mean"] == 0.05 and "recentre" not in results["retired_settings"]
+    assert not {"zero_mean", "recentre"} & results["settings"].keys()
     with pytest.raises(ValueError, match="newer format"):
         migration.upgrade_results({"format": migration.FORMAT + 1}, {})

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from pgbm_jax.migration import format1, format2
-from pgbm_jax.migration.format1 import PickledGroup, unrecorded_report
+from pgbm_jax.migration.format1 import PickledGroup
 
 __all__ = [
     "FORMAT",
@@ -18,7 +18,6 @@ __all__ = [
     "PickledGroup",
     "Stamped",
     "check_format",
-    "unrecorded_report",
     "upgrade_model",
     "upgrade_pickled_settings",
     "upgrade_results",
@@ -53,12 +52,10 @@ def upgrade_run(
     return {**run, "format": FORMAT}
 
 
-def upgrade_results(
-    results: dict[str, Any], identity: dict[str, Any], names: Collection[str] | None = None
-) -> dict[str, Any]:
-    """The content of a results.json, or a line of a record. `names` are the settings that its command has today."""
+def upgrade_results(results: dict[str, Any], identity: dict[str, Any]) -> dict[str, Any]:
+    """The content of a results.json, or a line of a record."""
     for steps in _steps_from("The result", results.get("format", 1)):
-        results = steps.upgrade_results(results, identity, names)
+        results = steps.upgrade_results(results, identity)
     return {**results, "format": FORMAT}
 
 

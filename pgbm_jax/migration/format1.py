@@ -4,11 +4,8 @@ That release stored more as it grew, all under one number, so each step fills in
 """
 
 import copy
-import hashlib
 import math
-import re
 from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -46,16 +43,16 @@ def upgrade_run(run: _Json, names: Collection[str] | None, load_model: Callable[
     return {**run, "identity": identity}
 
 
-def upgrade_results(results: _Json, identity: _Json, names: Collection[str] | None) -> _Json:
+def upgrade_results(results: _Json, identity: _Json) -> _Json:
     if "data" in identity:
         results = {"data_digest": identity["data"], **results}
     plain = _DEFAULTS_OF_COMMANDS.get(str(results.get("command")))
     if not plain or "settings" not in results:
         return results
     settings = plain | results["settings"]
-    gone = [name for name in plain if names is not None and name not in names and settings[name] == plain[name]]
+    gone = _RETIRED if results["command"] == "pgbm-localize" else ()
     retired = _retired(results["command"], settings)
-    kept = {name: value for name, value in settings.items() if name not in (*gone, *retired)}
+    kept = {name: value for name, value in settings.items() if name not in gone}
     return {**results, "settings": kept, **({"retired_settings": retired} if retired else {})}
 
 
@@ -104,15 +101,6 @@ def pickled_settings(state: _Json) -> _Json:
         elif name != "others":
             flat[name] = value
     return defaults.CLASSIFIER | flat
-
-
-def unrecorded_report(page: Path) -> list[str]:
-    """The files of an unedited report. Its first line had a digest of the rest, and its charts had a comment."""
-    first, _, rest = page.read_text("utf-8", "surrogateescape").partition("\n")
-    if not first.endswith(f"{hashlib.sha256(rest.encode('utf-8', 'surrogateescape')).hexdigest()[:16]} -->"):
-        return []
-    charts = [page.with_name(f"{page.stem}-{name}.png") for name in re.findall(r"^!\[(\w+)\]", rest, re.MULTILINE)]
-    return [page.name, *(chart.name for chart in charts if chart.is_file() and b"by pgbm-report" in chart.read_bytes())]
 
 
 def _retired(command: str, settings: _Json) -> _Json:

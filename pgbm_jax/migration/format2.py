@@ -25,7 +25,7 @@ def upgrade_run(run: _Json, names: Collection[str] | None, load_model: Callable[
     return run
 
 
-def upgrade_results(results: _Json, identity: _Json, names: Collection[str] | None) -> _Json:
+def upgrade_results(results: _Json, identity: _Json) -> _Json:
     if results.get("command") == "pgbm-table" and "settings" in results:
         return {**results, "settings": format2_tables.upgrade_settings(results["settings"])}
     if results.get("command") == "pgbm-digits" and "settings" in results:
