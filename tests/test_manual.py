@@ -64,6 +64,7 @@ def run_examples(monkeypatch, tmp_path):
 
 
 @each([page for page in PAGES[1:] if examples(page)])
+@pytest.mark.slow
 def test_the_examples_of_a_page_run(path, run_examples):
     run_examples(path)
 

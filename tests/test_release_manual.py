@@ -60,6 +60,7 @@ SHOWN_TODAY = {code(block) for page in (ROOT / "README.md", *ROOT.glob("docs/*.m
         if no_longer_run(blocks)
     ],
 )
+@pytest.mark.slow
 def test_the_programs_of_a_page_run(page, monkeypatch, tmp_path):
     script = types.ModuleType(f"released_{Path(page).stem}")
     monkeypatch.setitem(sys.modules, script.__name__, script)

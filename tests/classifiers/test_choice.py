@@ -51,6 +51,7 @@ def textures(count, seed):
     return Part(np.float32([(one + np.roll(one, 1, axis)) / 2 for one, axis in zip(x, labels, strict=True)]), labels)
 
 
+@pytest.mark.slow
 def test_where_the_gate_cannot_help_the_model_is_the_cnn_and_leaves_images_alone(monkeypatch):
     monkeypatch.setattr(Design, "most_factors", lambda *_: 1)  # The posterior then cannot see a grain.
     train, valid, test = textures(200, 0), textures(40, 1), textures(40, 2)

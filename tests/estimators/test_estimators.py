@@ -37,6 +37,7 @@ SMALL_CONVNET = {"conv_channels": (8, 8), "conv_batch_size": 16, "conv_shift": 0
         PGBMRestorer(),
     ]
 )
+@pytest.mark.slow
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -50,6 +51,7 @@ def test_the_defaults_learn_a_small_table_with_text_labels():
     assert switches.shape == TEST_X.shape and 0 <= switches.min() < switches.max() <= 1
 
 
+@pytest.mark.slow
 def test_an_rbm_works_in_a_pipeline_under_a_grid_search():
     pipeline = make_pipeline(RBM(epochs=10, random_state=0), LogisticRegression())
     search = GridSearchCV(pipeline, {"rbm__hidden": [1, 32]}, cv=2).fit(X, Y)
@@ -120,6 +122,7 @@ def test_partial_fit_goes_on_with_a_convolutional_model():
 
 
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.slow
 def test_every_model_takes_images_of_any_range(model):
     used = Settings(model=model).stored()
     small = SMALL_CONVNET | SMALL_GATE | {"stack_hidden": (16,), "stack_input_dropout": 0.0}

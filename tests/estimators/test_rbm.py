@@ -76,6 +76,7 @@ def mixture(rbm):
 
 @pytest.mark.optimised
 @pytest.mark.parametrize("columns", [2, 6])
+@pytest.mark.slow
 def test_gaussian_units_share_their_mass_between_two_clusters(columns, rng):
     rbm = RBM(epochs=500, random_state=0).fit(rng.normal(size=(300, columns)) + rng.choice([-5, 5], (300, 1))).model_
     # Importance sampling, along the line through both clusters and around it.

@@ -86,6 +86,7 @@ def test_the_command_bounds_the_likelihood_of_a_good_model(finished):
     assert {"pseudo_likelihood", "free_energy_gap"} <= last.keys()
 
 
+@pytest.mark.slow
 def test_a_deep_machine_with_tempered_chains_is_as_good(rows_file, tmp_path):
     run(
         rows_file,
@@ -103,6 +104,7 @@ def test_a_deep_machine_with_tempered_chains_is_as_good(rows_file, tmp_path):
     assert 0 < lines[-1]["least_swap_rate"] <= lines[-1]["swap_rate"] < 1
 
 
+@pytest.mark.slow
 def test_the_validation_rows_choose_among_the_lassos(rows_file, tmp_path):
     run(rows_file, tmp_path, lasso_factors=(500.0, 0.25, 300.0))
     assert_bounds_a_good_model(tmp_path)
@@ -124,6 +126,7 @@ def test_samples_from_noise_follow_the_model(finished):
         model.rows(np.ones((3, 9)))
 
 
+@pytest.mark.slow
 def test_a_second_run_trains_nothing_and_a_judge_counts_the_samples(finished, rows_file, tmp_path):
     digits.run(
         digits.configure(
@@ -148,6 +151,7 @@ def test_a_second_run_trains_nothing_and_a_judge_counts_the_samples(finished, ro
         run(rows_file, tmp_path / "other", judge=str(finished[0]))
 
 
+@pytest.mark.slow
 def test_a_run_of_the_release_resumes_at_its_checkpoint(tmp_path, monkeypatch):
     monkeypatch.chdir(Path(__file__).parents[1] / "formats/1")
     released = commands.results(Path("densities/rbm"))

@@ -62,6 +62,7 @@ def test_the_command_writes_what_it_promises(finished):
         ({"dataset": "absent.npz"}, "absent.npz"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_flag_ends_in_a_message(tmp_path, flags, message):
     assert message in commands.finish(commands.start("digits", workdir=tmp_path / "run", **flags), code=1)
     assert not (tmp_path / "run").exists()
@@ -117,7 +118,8 @@ def test_the_papers_presets_have_its_model_and_objective(dataset, model):
     config = digits.configure(dataset=dataset, model=model, preset="paper")
     settings = config.classifier
     assert (config.preset, settings.hidden, settings.training.visible) == (f"paper-{dataset}", (500, 500), "bernoulli")
-    assert (settings.generative_weight, settings.discriminative_weight, settings.self_training) == (1, 0, 0)
+    weights = {"generative_weight": 1, "discriminative_weight": 0} if model != "pgbm" else {}  # It has no other loss.
+    assert settings.stored().items() >= (weights | {"self_training": 0}).items()
 
 
 def test_the_papers_preset_learns_and_keeps_its_limits_on_the_weights(bars_file, tmp_path):
@@ -172,6 +174,7 @@ def test_predict_repeats_the_run_from_a_moved_workdir(finished, tmp_path, x):
     assert np.load(tmp_path / "out/switches.npy").shape == x.shape
 
 
+@pytest.mark.slow
 def test_predict_keeps_file_names_as_text(finished, tmp_path):
     (tmp_path / "in").mkdir()
     for name, x in zip(("=SUM(A1).png", 'a, "é".PNG'), BARS["x_test"], strict=False):

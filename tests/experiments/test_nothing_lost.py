@@ -55,6 +55,7 @@ checkpoints._digests = digests
 """
 
 
+@pytest.mark.slow
 def test_a_run_that_is_stopped_in_every_way_ends_as_an_unbroken_one(unbroken, bars_file, tmp_path):
     workdir = tmp_path / "run"
     moments = [
@@ -77,6 +78,7 @@ def test_a_run_that_is_stopped_in_every_way_ends_as_an_unbroken_one(unbroken, ba
     assert_same_model(unbroken, workdir)
 
 
+@pytest.mark.slow
 def test_a_write_past_the_file_size_limit_ends_in_a_message(bars_file, tmp_path):
     pytest.importorskip("resource")
     prelude = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (6000, 6000))"
