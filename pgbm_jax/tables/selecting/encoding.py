@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pgbm_jax.tables.cleaning import records
 from pgbm_jax.tables.schema.column_types import infer_schema
 from pgbm_jax.tables.schema.columns import Schema
 
@@ -41,11 +40,11 @@ class Encoding:
             np.where(np.isnan(numbers), np.nanmedian(numbers, 0), numbers), [0.005, 0.995], 0, method="nearest"
         )
         tamed = np.where(ends[0] < ends[1], numbers.clip(*ends), numbers)
-        return cls(records.for_selector(schema), np.nanmean(tamed, 0), np.nanstd(tamed, 0))
+        return cls(schema.digested(), np.nanmean(tamed, 0), np.nanstd(tamed, 0))
 
     @property
     def column_of(self) -> np.ndarray:
-        """The place in the table of each entry of a row."""
+        """The table's column for each entry of an encoded row."""
         if self.schema is None:
             return np.arange(len(self.scale))
         return np.array(self.schema.numeric + list(np.repeat(self.schema.categorical, self.schema.levels)), int)
