@@ -13,8 +13,9 @@ import xlsxwriter
 from pyarrow import parquet
 
 from pgbm_experiments import predict, table
+from pgbm_jax.storage import disk
 from pgbm_jax.storage.tabulated import inert
-from pgbm_jax.tables import table_model
+from pgbm_jax.tables import figures, table_model
 from pgbm_jax.tables.cleaning.cleaner import Policy
 from pgbm_jax.tables.files.table_files import Dialect
 from pgbm_jax.workdir import load_model
@@ -35,6 +36,13 @@ def towns(rng, rows=90):
 
 def predicted(workdir, source, output, **flags):
     predict.run(predict.configure(model_dir=str(workdir), input=str(source), output=str(output), **flags))
+
+
+@pytest.fixture(autouse=True)
+def without_figures(monkeypatch):
+    """test_table.py draws the map of cells."""
+    monkeypatch.setattr(figures, "cell_map", lambda *_: None)
+    monkeypatch.setattr(disk, "write_figure", lambda path, _: path.touch())
 
 
 @pytest.fixture(scope="module")

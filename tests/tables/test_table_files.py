@@ -84,6 +84,17 @@ def test_what_is_ambiguous_is_named(content, message, remedy, tmp_path):
     assert remedy is None or len(read(tmp_path, content, **remedy).values)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
+def test_a_byte_order_mark_is_no_part_of_the_header_and_is_written_back(encoding, tmp_path):
+    table = read(tmp_path, '\ufeff"a",b\r\nx,1\r\n'.encode(encoding), encoding=encoding)
+    assert (list(table.written.columns), table.encoding, table.newline) == (["a", "b"], "utf-8-sig", "\r\n")
+
+
+def test_an_unknown_encoding_is_named(tmp_path):
+    with pytest.raises(ValueError, match="unknown encoding: klingon"):
+        read(tmp_path, PLAIN, encoding="klingon")
+
+
 def test_repeated_and_empty_names_stay_apart_and_missing_words_can_be_changed(tmp_path):
     table = read(tmp_path, ",a,a\n0,NA,None\n", missing=())
     assert list(table.written.columns) == ["", "a", "a"] and table.values.columns.is_unique
