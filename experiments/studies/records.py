@@ -134,7 +134,8 @@ def _run(name: str, results: dict[str, Any], flags: dict[str, Any] | None) -> Ru
     if program == "pgbm-study":  # An SVM on pixels, which has no command of its own.
         settings = {"datasets": [results["dataset"]], "models": [results["model"]], **settings}
     settings = {name: _HOW_IT_RAN.get(name, value) for name, value in settings.items()}
-    return Run(name, results, settings, settings | results.get("retired_settings", {}) if flags is None else flags)
+    # Settings that this release lacks stay in sight, so that an old run is not taken for today's model.
+    return Run(name, results, settings, (settings if flags is None else flags) | results.get("retired_settings", {}))
 
 
 def _flag(name: str, value: Any, quote: Callable[[str], str]) -> str:
