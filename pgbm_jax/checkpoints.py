@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
+from pgbm_jax.energy.draws import is_key
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.energy.validation import check_params, float_params
 from pgbm_jax.migration import FORMAT, check_format
@@ -58,7 +59,7 @@ def save(path: os.PathLike[str] | str, tree: Any, metadata: dict[str, Any] | Non
     path = _located(path)
     _check_replaceable(path)
     leaves = _by_name(tree)
-    keys = {name: str(jax.random.key_impl(leaf)) for name, leaf in leaves.items() if _is_key(leaf)}
+    keys = {name: str(jax.random.key_impl(leaf)) for name, leaf in leaves.items() if is_key(leaf)}
     arrays = {name: np.asarray(jax.random.key_data(leaf) if name in keys else leaf) for name, leaf in leaves.items()}
     if odd := [name for name, array in arrays.items() if array.dtype.kind in "OSU"]:
         raise ValueError(f"{odd[0]} is not an array of numbers of up to 64 bits. Put such values in the metadata.")
@@ -213,10 +214,6 @@ def _check_replaceable(path: Path) -> None:
 def _has_manifest(path: Path) -> bool:
     manifest = disk.read_json(path / _MANIFEST)
     return isinstance(manifest.get("format"), int) and isinstance(manifest.get("metadata"), dict)
-
-
-def _is_key(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _by_name(tree: Any) -> dict[str, Any]:

@@ -37,7 +37,7 @@ class AnnealingSampler(dimod.Sampler, dimod.Initialized):
 
     @property
     def properties(self) -> dict[str, Any]:
-        """It has none."""
+        """The sampler has no properties."""
         return {}
 
     def sample(
@@ -57,7 +57,7 @@ class AnnealingSampler(dimod.Sampler, dimod.Initialized):
         Args:
             bqm: The problem, over bits or spins.
             num_reads: How many chains. By default one for each initial state, or else 32.
-            num_sweeps: The sweeps of each.
+            num_sweeps: The sweeps of each chain.
             beta_range: The first and the last inverse temperature of a geometric schedule. By default they follow
                 from the problem.
             seed: Decides every draw, from 0 to 2^32 - 1. By default it is random.
@@ -78,9 +78,8 @@ class AnnealingSampler(dimod.Sampler, dimod.Initialized):
         if num_reads is None and initial_states is None:
             num_reads = _READS
         seed = int(np.random.default_rng().integers(2**32)) if seed is None else seed
-        starts = self.parse_initial_states(
-            bqm, initial_states, initial_states_generator, num_reads, seed
-        ).initial_states
+        parsed = self.parse_initial_states(bqm, initial_states, initial_states_generator, num_reads, seed)
+        starts = parsed.initial_states
         if not bqm.num_variables:
             return dimod.SampleSet.from_samples_bqm((starts.record.sample, []), bqm)
 
@@ -97,7 +96,7 @@ class AnnealingSampler(dimod.Sampler, dimod.Initialized):
 
 
 def _ising(bqm: dimod.BinaryQuadraticModel, labels: list[Any]) -> tuple[energy.Term, dict[str, np.ndarray], float]:
-    """The problem on spins, and its largest coefficient. It is divided by that, so that any scale fits in float32."""
+    """The problem on spins, and its largest coefficient. All are divided by it, so that any scale fits float32."""
     spin = dimod.BQM(bqm, dtype=np.float64).change_vartype(dimod.SPIN, inplace=False)
     linear, (rows, columns, quadratic) = spin.to_numpy_vectors(labels, sort_indices=True)[:2]
     if not np.isfinite(scale := np.abs(np.concatenate([linear, quadratic])).max() or 1.0):

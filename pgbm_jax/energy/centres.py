@@ -1,4 +1,4 @@
-"""A term that joins all positions of a map to one block, which so describes the example as a whole."""
+"""A term that joins all positions of a map to one hidden centre, which describes the example as a whole."""
 
 import dataclasses
 import math

@@ -1,4 +1,4 @@
-"""Tests that each term keeps the rule from which everything is derived. One that does not gives no other sign."""
+"""Tests numerically that a user's term is affine in each inferred block. Otherwise it would fail silently."""
 
 import concurrent.futures
 import dataclasses
@@ -55,7 +55,7 @@ def check_terms(model: Term, inferred: Collection[str], batch_rank: int, map_sha
 
 
 def faults(leaf: Term, blocks: tuple[Block, ...], batch_rank: int, map_shape: tuple[int, ...]) -> dict[str, str]:
-    """Why a term forbids inferring some of a model's blocks, by name. It moves each colour between two points."""
+    """For each block that cannot be inferred under a term, the reason. Each colour is moved between two points."""
     rng = np.random.default_rng(0)
     batch_shape = (_ROWS,) * batch_rank
     params = jax.tree.map(lambda start: _perturbed(rng, start), leaf.init(jax.random.key(0)))

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pgbm_jax.energy import draws, graph, validation
+from pgbm_jax.energy import draws, validation
 from pgbm_jax.energy.blocks import PaddedState, State
 from pgbm_jax.energy.checks import check_terms
 from pgbm_jax.energy.chromatic.colouring import Colouring, colouring
@@ -17,7 +17,7 @@ from pgbm_jax.energy.units import Context, Statistics, Value
 
 
 class Clamped:
-    """The evidence and the full conditionals, which are all that a sweep reads. `Conditioned` lists the attributes."""
+    """The part of `Conditioned` that sweeps need: the evidence and the full conditionals. See there for attributes."""
 
     def __init__(
         self,
@@ -75,7 +75,7 @@ class Clamped:
 
     def colouring(self, name: str) -> Colouring | None:
         """The colours of a block, or None if it has only one."""
-        if not (graphs := graph.graphs_on(self.model, name)):
+        if not (graphs := tuple(leaf.graphs[name] for _, leaf in self.model.leaves() if name in leaf.graphs)):
             return None
         found = colouring(graphs, self.blocks[name].sized(self.map_shape))
         return found if found.count > 1 else None
@@ -95,11 +95,11 @@ class Clamped:
         return self.batch_shape + self.blocks[name].sized(self.map_shape)
 
     def neutral(self, name: str) -> Statistics:
-        """The natural parameters of a block whose units have no preference."""
+        """A block's natural parameters under no input: uniform if discrete, and standard normal if Gaussian."""
         return self.blocks[name].unit.neutral(self.shape(name))
 
     def start(self, values: Mapping[str, Value] | None = None) -> dict[str, Statistics]:
-        """A whole state: the evidence, then `values`, then units without a preference."""
+        """A whole state. Each unit takes its evidence, or else its entry in `values`, or else its `neutral` mean."""
         values = by_name(values, "The start")
         self.check_start(values)
         chosen = self.statistics(values)

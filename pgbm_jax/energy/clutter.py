@@ -27,8 +27,8 @@ from pgbm_jax.energy.topology import Edges, Graph, Offsets
 from pgbm_jax.energy.units import Categorical, Context, Gaussian, Pooled, Switch
 
 _LEVELS = 16
-_CONCENTRATION = 0.2  # Of the histogram's prior. Below 1 it expects few levels, as much clutter has.
-_REAL_COUNT = 2.0  # In each level of a real histogram, so that a flat stretch is not too easily its own explanation.
+_CONCENTRATION = 0.2  # Of the histogram's Dirichlet prior. Below 1 it expects few levels, as in most clutter.
+_REAL_COUNT = 2.0  # The prior count of a level for real values, so that flat stretches are not called clutter.
 _COLOUR_LEVELS = 6
 _MOST_CELLS = 4096
 _SHARPNESS = 8.0  # At the start, a sound value is e^8 times as likely to be seen as it is than as its opposite.
@@ -161,7 +161,7 @@ class Emission(Term):
         return -total.sum(tuple(range(-len(self.seen.shape), 0)))
 
     def split(self, state: State) -> Iterator[tuple[Array, Array]]:
-        """For each clean state: where units are in it and are shown, and where they are in it and clutter shows."""
+        """For each clean state, the probabilities that a unit is in that state and shown, and in it and hidden."""
         clear, covered = state[self.cover.name]
         front, behind = (jnp.expand_dims(part, range(-len(self.cover.shape), 0)) for part in state[self.depth.name])
         if not self.may_lie_behind:
@@ -223,9 +223,8 @@ class Transitions(Term):
             before, after = covered[..., starts] if self.graph else 0, covered[..., ends]
             (stays_clear, begins), (stops, stays) = jnp.moveaxis(rates[..., direction, :, :, None], (-3, -2), (0, 1))
             fields = before * (stops - stays_clear) + after * (begins - stays_clear)
-            total += (weights * (stays_clear + fields + before * after * (stays + stays_clear - begins - stops))).sum(
-                -1
-            )
+            logs = stays_clear + fields + before * after * (stays + stays_clear - begins - stops)
+            total += (weights * logs).sum(-1)
         return -total
 
     def _edges(self, sizes: tuple[int, ...]) -> Iterator[tuple[Any, Any, Any]]:

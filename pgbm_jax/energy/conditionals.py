@@ -27,7 +27,7 @@ def total_energy(model: Term, params: Params, given: Given) -> Array:
         [-1.0, -2.0]
     """
     conditioned = Conditioned(model, params, given, check_support=False)
-    validation.check_support(conditioned.blocks, as_evidence(given), conditioned.batch_shape, conditioned.map_shape)
+    validation.check_evidence(model, given)  # A state has an energy even if the model cannot be normalised.
     if conditioned.free:
         raise ValueError(f"The energy needs every block in full, and lacks {', '.join(conditioned.free)}.")
     return conditioned.energy(conditioned.start())
@@ -62,7 +62,7 @@ def conditional(model: Term, params: Params, given: Given, name: str) -> Value:
     conditioned = Conditioned(model, params, rest, like=evidence.values, check_support=False)
     block = model.block(name)
     neighbours = {other.name for _, leaf in model.leaves() if block in leaf.blocks for other in leaf.blocks}
-    lacking = {*(block.name for block in model.blocks if block.name not in evidence.values), *(evidence.known or ())}
+    lacking = (conditioned.blocks.keys() - evidence.values.keys()) | set(evidence.known or ())
     is_coupled = conditioned.colouring(name) is not None
     if missing := (neighbours if is_coupled else neighbours - {name}) & lacking:
         raise ValueError(f"The conditional of {name!r} needs all of {', '.join(sorted(missing))}.")

@@ -31,14 +31,14 @@ class Conditioned(Clamped):
         blocks: Its blocks, by name.
         observed: The statistics of the blocks that the evidence gives.
         known: The masks of the blocks that it gives only in part.
-        context: The names of the blocks that stay given whatever else is observed. Those of `Context` units do.
+        context: The names of the blocks that stay clamped in every phase, as all blocks of `Context` units do.
         present: The mask of the positions that are not padding, or None.
         batch_shape: The leading axes that all blocks share.
         map_shape: The size of the maps, or () if there are none.
     """
 
     def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        """As an argument of `jit`, so that a second call with the same model and shapes compiles nothing."""
+        """Lets it be an argument of `jit`, so that a second call with the same model and shapes compiles nothing."""
         fixed = TermKey(self.model), self.context, self.batch_shape, self.map_shape
         return (self.params, self.observed, self.known, self.present), fixed
 
@@ -59,7 +59,7 @@ class Conditioned(Clamped):
         return other
 
     def holding(self, group: Collection[str], state: State) -> "Conditioned":
-        """Where a group is one colour of a block: the same, with the other colours known to be as in `state`."""
+        """If `group` is one colour of a block, a copy in which the block's other colours are clamped to `state`."""
         if not isinstance(group, graph.Colour):
             return self
         (name,) = group
@@ -92,8 +92,8 @@ class Conditioned(Clamped):
     def groups(self, order: graph.Order | None = None) -> list[tuple[str, ...]]:
         """The free blocks, in groups that can be updated together.
 
-        A block that is coupled to itself has a group for each colour. Such a tuple knows its colour, and a copy of its
-        names does not.
+        A block that is coupled to itself has a group for each colour. Pass those groups on as they are, since a
+        plain tuple of the same name stands for the whole block.
         """
         return graph.by_colour(graph.groups(self.model, self.free, order), self.colouring)
 

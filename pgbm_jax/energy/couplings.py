@@ -49,7 +49,7 @@ class Pairwise(Term):
         return -(params * _sum([(part[..., first, :] * part[..., second, :]).sum(-1) for part in parts])).sum(-1)
 
     def local_field(self, params: Array, state: State, sweeping: Sweeping) -> LocalField:
-        """A gather of neighbours, where the gradient of the whole energy is a slow scatter."""
+        """Gathers each unit's neighbours. The gradient of the whole energy would be a slow scatter."""
         if not isinstance(sweeping, ByColour) or sweeping.name != self.units.name:
             return super().local_field(params, state, sweeping)
         weights = jnp.asarray(params)
@@ -144,7 +144,7 @@ class Affinity(_KernelCoupling):
         return -params["weights"] * sum_trailing(values * products.matmul(self._matrix(params, state), values), 2) / 2
 
     def local_field(self, params: Params, state: State, sweeping: Sweeping) -> LocalField:
-        """A few rows of the kernel."""
+        """Reads only a tile's rows of the kernel."""
         if not isinstance(sweeping, ByTile) or sweeping.name != self.units.name:
             return super().local_field(params, state, sweeping)
         matrix = params["weights"] * self._matrix(params, state)

@@ -24,10 +24,15 @@ _SLOTS = 2.0**32 - 2.0**20  # Short of 2^32 by more than the rounding of a sum o
 
 
 class Seeds(NamedTuple):
-    """The two words of a draw, which this module takes in place of a key. Spending a key can cost more than a step."""
+    """Two 32-bit words, which this module takes in place of a key. Using a key of JAX's can cost more than a step."""
 
     offset: Array
     mask: Array
+
+
+def is_key(array: Any) -> bool:
+    """Whether this is one of JAX's typed random keys."""
+    return isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
 def seeds(key: Array | Seeds) -> Seeds:
@@ -44,7 +49,7 @@ def fold_in(key: Any, number: int | Array) -> Any:
 
 
 def tabled(key: Array | Seeds, count: int) -> Callable[[Any], Seeds]:
-    """`fold_in` of a key's seeds, for numbers below `count`. One kernel finds all, where each would take its own."""
+    """`fold_in` of a key's seeds, for numbers below `count`. One kernel computes them all in advance."""
     table = jax.lax.optimization_barrier(jnp.stack(fold_in(seeds(key), jnp.arange(count)), -1))
     return lambda number: Seeds(*jax.lax.dynamic_index_in_dim(table, number, 0, False, allow_negative_indices=False))
 

@@ -62,6 +62,11 @@ def aligned(mask: Mask, like: Array) -> Array:
     return jnp.expand_dims(jnp.asarray(mask, bool), range(jnp.ndim(mask), like.ndim))
 
 
+def select(mask: Mask, chosen: Any, other: Any) -> Any:
+    """`jnp.where` on two trees of arrays, with a mask that lines up with their leading axes."""
+    return jax.tree.map(lambda first, second: jnp.where(aligned(mask, first), first, second), chosen, other)
+
+
 def on_host(value: Any) -> np.ndarray | None:
     """An array's numbers, with no copy of a memory map. None if they are traced, or spread over several hosts."""
     array = as_array(value)
@@ -71,6 +76,7 @@ def on_host(value: Any) -> np.ndarray | None:
 
 
 def as_array(value: Any) -> Any:
+    """An array as it is. Numbers and lists become a NumPy array, unless they hold tracers."""
     if isinstance(value, jax.Array | np.ndarray | jax.ShapeDtypeStruct):
         return value
     is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))

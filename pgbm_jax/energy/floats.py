@@ -1,4 +1,4 @@
-"""Turns integers into floats before JAX sees them. It would cut them to 32 bits, and let narrow products overflow."""
+"""Turns integers into floats before JAX sees them. JAX would cut them to 32 bits, and let narrow ones overflow."""
 
 from typing import Any
 

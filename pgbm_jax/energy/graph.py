@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Sequence
 
 from pgbm_jax.energy.chromatic.colouring import Colouring
 from pgbm_jax.energy.terms import Term
-from pgbm_jax.energy.topology import Graph
 
 Order = Sequence[Sequence[str]]
 """Groups of block names. A sweep updates one group after another."""
@@ -18,11 +17,6 @@ class Colour(tuple[str, ...]):
 
     def __repr__(self) -> str:
         return f"<colour {self.colour} of {self[0]!r}>"
-
-
-def graphs_on(model: Term, name: str) -> tuple[Graph, ...]:
-    """The graphs of all terms that join a block to itself."""
-    return tuple(leaf.graphs[name] for _, leaf in model.leaves() if name in leaf.graphs)
 
 
 def by_colour(whole: Order, colouring: Callable[[str], Colouring | None]) -> list[tuple[str, ...]]:

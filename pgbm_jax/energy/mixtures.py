@@ -1,7 +1,9 @@
 """Mixtures of any term, and the factor analyser."""
 
 import dataclasses
+import functools
 import math
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pgbm_jax.energy.blocks import Block, State
+from pgbm_jax.energy.chromatic.local_fields import ByColour, LocalField, Sweeping
 from pgbm_jax.energy.products import matmul
 from pgbm_jax.energy.terms import Params, Term, checked, params_at
 from pgbm_jax.energy.topology import AllPairs, Graph
@@ -46,6 +49,18 @@ class Mixture(Term):
     def energy(self, params: Params, state: State) -> Array:
         energies = jax.vmap(lambda own: self.term.energy(own, state), out_axes=-1)(params)
         return (energies * self.per.unit.value(state[self.per.name])).sum(-1)
+
+    def local_field(self, params: Params, state: State, sweeping: Sweeping) -> LocalField:
+        """The components' fields, weighted by their shares, if the term has a faster way than autodiff."""
+        if type(self.term).local_field is Term.local_field or sweeping.name not in self.graphs:
+            return super().local_field(params, state, sweeping)
+        # Only a sweep along edges has a unit's event axes after the batch's.
+        event_rank = sweeping.unit.neutral(())[0].ndim if isinstance(sweeping, ByColour) else 0
+        fields = []
+        for at, share in enumerate(jnp.unstack(self.per.unit.value(state[self.per.name]), axis=-1)):
+            field = self.term.local_field(jax.tree.map(operator.itemgetter(at), params), state, sweeping)
+            fields.append(field.times(jnp.expand_dims(share, range(-event_rank, 0))))
+        return functools.reduce(LocalField.plus, fields)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,9 +15,9 @@ from pgbm_jax.energy.chromatic.adjacency import unfolded
 from pgbm_jax.energy.chromatic.dense_fields import dense_field
 from pgbm_jax.energy.chromatic.local_fields import ByTile, LocalField, Sweeping
 from pgbm_jax.energy.evidence import on_host
-from pgbm_jax.energy.terms import Bias, Coupling, Params, Precision, Term, checked, params_at
+from pgbm_jax.energy.terms import Bias, Coupling, Params, Precision, Term, checked, flat_trailing, params_at
 from pgbm_jax.energy.topology import AllPairs, Graph
-from pgbm_jax.energy.units import Categorical, Gaussian, Pooled, RectifiedLinear, Statistics, Unit
+from pgbm_jax.energy.units import Categorical, Gaussian, Pooled, RectifiedLinear, Statistics
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,12 +47,12 @@ class Quadratic(Term):
         return not any(isinstance(block.unit, Gaussian) for block in self.joined)  # Their diagonal holds precisions.
 
     def _of_all(self, matrices: Array, state: State) -> Array:
-        x = jnp.concatenate([_entries(block.unit, state[block.name], block.rank) for block in self.joined], -1)
+        x = jnp.concatenate([_entries(block, state[block.name]) for block in self.joined], -1)
         units = unfolded(self._units())
         couplings = jnp.where(units[:, None] != units, matrices + matrices.mT, 0) / 2
         if not any(isinstance(block.unit, Gaussian) for block in self.joined):
             return _half_form(couplings, x)
-        squares = [_squares(block.unit, state[block.name], block.rank) for block in self.joined]
+        squares = [_squares(block, state[block.name]) for block in self.joined]
         return _half_form(couplings, x) + _on_diagonal(jnp.diagonal(matrices, 0, 1, 2), jnp.concatenate(squares, -1))
 
     def local_field(self, params: Array, state: State, sweeping: Sweeping) -> LocalField:
@@ -79,14 +79,13 @@ class Quadratic(Term):
         return np.repeat(np.arange(len(widths)), widths)
 
 
-def _entries(unit: Unit, statistics: Statistics, rank: int) -> Array:
-    value = unit.value(statistics)
-    return value.reshape(*value.shape[: value.ndim - rank], -1)
+def _entries(block: Block, statistics: Statistics) -> Array:
+    return flat_trailing(block.unit.value(statistics), block.rank)
 
 
-def _squares(unit: Unit, statistics: Statistics, rank: int) -> Array:
-    is_real = isinstance(unit, Gaussian)
-    return _entries(unit, statistics[1:], rank) if is_real else jnp.zeros_like(_entries(unit, statistics, rank))
+def _squares(block: Block, statistics: Statistics) -> Array:
+    is_real = isinstance(block.unit, Gaussian)
+    return _entries(block, statistics[1:]) if is_real else jnp.zeros_like(_entries(block, statistics))
 
 
 def _on_diagonal(diagonals: Array, squares: Array) -> Array:
@@ -145,15 +144,14 @@ def check_normalisable(model: Term, params: Params) -> None:
         # Between units that cannot be negative, any positive weights are safe.
         is_signed = is_real & ~leaf._by_entry([isinstance(block.unit, RectifiedLinear) for block in leaf.joined])
         signed = np.flatnonzero(is_signed)
-        if not (np.diagonal(matrices, 0, -2, -1)[..., is_real] > 0).all() or not _is_positive_definite(
-            matrices[..., signed[:, None], signed]
-        ):
+        has_precisions = (np.diagonal(matrices, 0, -2, -1)[..., is_real] > 0).all()
+        if not has_precisions or not _is_positive_definite(matrices[..., signed[:, None], signed]):
             names = ", ".join(repr(block.name) for block in leaf.joined if isinstance(block.unit, Gaussian))
             raise ValueError(f"The precision matrix of the quadratic term on {names} must be positive definite.")
 
 
 def _precisions(model: Term, params: Params, path: tuple[str, ...], leaf: Quadratic) -> np.ndarray | None:
-    """A, plus the `precision` terms on its blocks. None if that is traced, or if another kind of term may add to it."""
+    """A plus the `precision` terms on its blocks. None if any is traced, or if another kind of term may add to A."""
     matrices = on_host(params_at(params, path))
     if matrices is None:
         return None

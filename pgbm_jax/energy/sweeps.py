@@ -1,7 +1,7 @@
-"""One pass over groups of blocks, and over the colours of each.
+"""Sweeps, which update each group of blocks in turn, and each colour of a coupled block.
 
-With draws it is chromatic Gibbs sampling (Gonzalez, Low, Gretton and Guestrin, 2011), and with means it is
-coordinate-ascent mean-field.
+With draws a sweep is chromatic Gibbs sampling (Gonzalez, Low, Gretton and Guestrin, 2011), and with means it
+is coordinate-ascent mean-field.
 """
 
 import functools
@@ -12,6 +12,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from pgbm_jax import hardware
 from pgbm_jax.energy import draws, graph
 from pgbm_jax.energy.blocks import State
 from pgbm_jax.energy.chromatic.colouring import Colouring
@@ -21,6 +22,10 @@ from pgbm_jax.energy.chromatic.masked import Masked
 from pgbm_jax.energy.chromatic.tiled import Tiled
 from pgbm_jax.energy.clamped import Clamped
 from pgbm_jax.energy.units import Statistics, Unit
+
+# Unrolled sweeps need not store the states between them. Only a long chain repays the time to compile them.
+_LONG_CHAIN = 100
+_UNROLLED_SWEEPS = 5
 
 
 class Sweeps:
@@ -35,14 +40,9 @@ class Sweeps:
         names = dict.fromkeys(itertools.chain(*self._groups))
         self._layouts = {name: _layout(clamped, name, found) for name in names if (found := clamped.colouring(name))}
 
-    @property
-    def is_coupled(self) -> bool:
-        """Whether any block takes more than one step."""
-        return bool(self._layouts)
-
     def keys(self, key: Array) -> Callable[[Array], Any]:
-        """What gives the key of each sweep, from its number. Coupled blocks take many short steps, and so get seeds."""
-        is_seeded = self.is_coupled and all(takes_seeds(self._clamped.blocks[name].unit) for name in self._clamped.free)
+        """A function from a sweep's number to its key. Coupled blocks take many short steps, and get cheaper seeds."""
+        is_seeded = self._layouts and all(takes_seeds(self._clamped.blocks[name].unit) for name in self._clamped.free)
         return functools.partial(draws.fold_in, draws.seeds(key) if is_seeded else key)
 
     def pack(self, state: State, only_draws: bool = False) -> State:
@@ -75,12 +75,17 @@ class Sweeps:
         keys = {name: own for name, own in self._clamped.keys(key).items() if name not in mean_of}
         return self._sweep(state, keys, rule)
 
+    def unrolling(self, sweeps: int | Array) -> int | None:
+        """How many sweeps to unroll in a chain of this length. On a GPU, each turn of a loop waits on the host."""
+        is_long = isinstance(sweeps, int) and sweeps >= _LONG_CHAIN
+        return _UNROLLED_SWEEPS if is_long and (hardware.is_accelerated() or not self._layouts) else None
+
     def relax(self, state: State, is_damped: bool) -> tuple[State, State]:
-        """The same for mean-field. A damped sweep stops short of the means of the natural parameters."""
+        """A mean-field sweep, with the results of `draw`. If damped, parallel updates keep a share of the old means."""
         return self._sweep(state, {}, lambda unit, _, natural, old: unit.mean(natural), is_damped)
 
     def energy_change(self, old: State, new: State, naturals: State) -> Array:
-        """What a sweep added to each example's energy. That is affine in each unit, so the fields tell it exactly."""
+        """What a sweep added to each example's energy. The energy is affine in each unit, so the fields give this."""
         change = jnp.zeros(self._clamped.batch_shape)
         for name, natural in naturals.items():
             for field, before, after in zip(natural, old[name], new[name], strict=True):
@@ -90,7 +95,7 @@ class Sweeps:
         return change
 
     def where(self, is_chosen: Array, chosen: State, other: State) -> State:
-        """Each example's packed state from one of two."""
+        """For each example, the packed state `chosen` if `is_chosen`, and else `other`."""
 
         def picked(name: str, first: Array, second: Array) -> Array:
             return jnp.where(jnp.expand_dims(is_chosen, self._unit_axes(name, first)), first, second)
@@ -145,6 +150,7 @@ def _layout(clamped: Clamped, name: str, colouring: Colouring) -> Layout:
 
 
 def _at_once(clamped: Clamped, state: State, name: str, damping: float) -> Carried:
+    """A damped mean-field update of all the units of a block in parallel."""
     naturals = clamped.naturals(state, [name])
     pairs = zip(state[name], clamped.means(naturals)[name], strict=True)
     return clamped.settle(name, tuple(damping * old + (1 - damping) * new for old, new in pairs)), naturals[name]

@@ -53,7 +53,7 @@ class Term(abc.ABC):
 
     @property
     def context_names(self) -> tuple[str, ...]:
-        """The blocks that a leaf term needs to have given. The check finds those in which it is not affine anyway."""
+        """The blocks that a leaf term needs as given. A user's term may omit this, since the check finds them."""
         return ()
 
     def local_field(self, params: Params, state: State, sweeping: Sweeping) -> LocalField:
@@ -76,7 +76,7 @@ class Term(abc.ABC):
         return function(self)
 
     def couples(self, name: str) -> bool:
-        """Whether it joins the units of this block to each other."""
+        """Whether the term joins the units of this block to each other."""
         return any(name in leaf.graphs for _, leaf in self.leaves())
 
     def block(self, name: str) -> Block:
@@ -157,7 +157,7 @@ class Dense(Coupling):
         return as_floats(self.scale) * jax.random.normal(key, sizes)
 
     def energy(self, params: Array, state: State) -> Array:
-        source, target = (_flat(view.value(state), view.block.rank) for view in (self.source, self.target))
+        source, target = (flat_trailing(view.value(state), view.block.rank) for view in (self.source, self.target))
         return -sum_trailing(products.product(source, params, self.dtype) * target, 1)
 
 
@@ -247,7 +247,7 @@ def precision(units: Block | View, initial: float = 1.0, floor: float = PRECISIO
     if not isinstance(view.block.unit, Gaussian):
         raise ValueError(f"A precision needs Gaussian units, and {view.block.name!r} has {view.block.unit}.")
     if not 0 <= floor < initial:
-        raise ValueError(f"The initial precision {initial} must lie above the floor {floor}, and that not below 0.")
+        raise ValueError(f"The initial precision {initial} must exceed the floor {floor}, which must be 0 or more.")
     return checked(Precision(view, initial, floor))
 
 
@@ -335,7 +335,7 @@ def params_at(params: Params, path: tuple[str, ...]) -> Params:
 
 
 def checked(leaf: Term) -> Term:
-    """The term, unless its blocks or graphs cannot be what it says."""
+    """Returns the term. It refuses one that reads a block twice, or whose graphs do not suit its blocks."""
     if name := _repeated_name(leaf.blocks):
         raise ValueError(
             f"A term reads block {name!r} twice, so its units would not be independent given the rest. "
@@ -376,5 +376,6 @@ def sum_trailing(array: Array, rank: int) -> Array:
     return array.sum(tuple(range(-rank, 0)))
 
 
-def _flat(array: Array, rank: int) -> Array:
+def flat_trailing(array: Array, rank: int) -> Array:
+    """The array with its last `rank` axes joined into one."""
     return array.reshape(*array.shape[: array.ndim - rank], -1)

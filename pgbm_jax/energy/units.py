@@ -19,8 +19,8 @@ Statistics = tuple[Array, ...]
 _POOL_AXES = (-4, -2)
 _SLACK = 0.01  # How far a value may leave its support: above bfloat16's rounding, and far below a wrong scaling.
 _TAIL = 3.0  # Standard deviations past which a truncated normal's closed forms cancel in float32.
-_FAR_TAIL = 10.0  # Those past which its distribution function nears underflow.
-_FRACTION_LEVELS = 20  # Of Laplace's continued fraction, which then has float32's precision from _TAIL on.
+_FAR_TAIL = 10.0  # Standard deviations past which its distribution function nears underflow.
+_FRACTION_LEVELS = 20  # The depth of Laplace's continued fraction, which then has float32's precision from _TAIL on.
 
 
 class Moments(NamedTuple):
@@ -65,15 +65,15 @@ class Unit(abc.ABC):
         return statistics[0]
 
     def expectation(self, statistics: Statistics) -> Value:
-        """Expected statistics as a value that loses none of them."""
+        """Expected statistics as a value, without losing any. Gaussian units give `Moments`."""
         return self.value(statistics)
 
     def neutral(self, shape: tuple[int, ...]) -> Statistics:
-        """The natural parameters of units that have no preference."""
+        """The natural parameters of units that get no input: by default zeros, which make discrete units uniform."""
         return (jnp.zeros(shape + self.event_shape),)
 
     def support_error(self, value: np.ndarray, counted: np.ndarray) -> str | None:
-        """Why some of these are neither values nor means of such units, or None. By default any finite number is.
+        """Why some entries are neither values nor means of such units, or None. By default all finite numbers pass.
 
         Args:
             value: Some rows, of shape [rows, ..., *block shape, *event_shape].
@@ -85,7 +85,7 @@ class Unit(abc.ABC):
         return _range_error(value, np.reshape(counted, counted.shape + (1,) * len(self.event_shape)))
 
     def restrict(self, natural: Statistics, present: Array) -> Statistics:
-        """Makes the natural parameters of absent units harmless."""
+        """Replaces the natural parameters at padded positions with ones that give finite results."""
         del present
         return natural
 

@@ -28,7 +28,7 @@ Shape = tuple[int, ...]
 
 
 def check_params(model: Term, params: Params) -> None:
-    """Refuses parameters that are not this model's. Inference, training and `save_model` all call it.
+    """Refuses parameters that are not this model's. Inference, training and `save_model` all run this check.
 
     Args:
         model: The energy.
@@ -48,7 +48,7 @@ def check_params(model: Term, params: Params) -> None:
 
 
 def float_params(model: Term, params: Params) -> Params:
-    """The parameters as arrays of floats, but for those that `model.init` itself makes integers, such as indices."""
+    """The parameters as arrays of floats. Any that `model.init` makes integers, such as indices, stay integers."""
     place = functools.partial(jax.tree_util.keystr, simple=True, separator="/")
     dtypes = {place(path): like.dtype for path, like in jax.tree.leaves_with_path(_initial_shapes(TermKey(model)))}
 
@@ -64,15 +64,28 @@ def check_batch(model: Term, params: Params, batch: Given, weights: Any = None) 
     """Refuses training data unless every block has one value for each row. Rows of weight 0 are only padding."""
     check_params(model, params)
     check_normalisable(model, float_params(model, params))
-    evidence = as_evidence(batch)
-    blocks = blocks_by_name(model, evidence.values)
-    for name, value in evidence.values.items():
-        if len(_own_outer_shapes(blocks[name], value)[0]) != 1:
+    for name, value in as_evidence(batch).values.items():
+        block = model.block(name)
+        if len(_own_outer_shapes(block, value)[0]) != 1:
             raise ValueError(
-                f"Block {name!r} needs one axis of rows before {_wanted(blocks[name])}, "
-                f"and its values have the shape {_value_shape(blocks[name], value)}.{_one_hot_advice(blocks[name])}"
+                f"Block {name!r} needs one axis of rows before {_wanted(block)}, "
+                f"and its values have the shape {_value_shape(block, value)}.{_one_hot_advice(block)}"
             )
+    check_evidence(model, batch, weights)
+
+
+def check_evidence(model: Term, given: Given, weights: Any = None) -> None:
+    """Refuses names, shapes, masks and values that do not suit the model."""
+    evidence = as_evidence(given)
+    blocks = blocks_by_name(model, evidence.values)
     check_support(blocks, evidence, *outer_shapes(blocks, evidence), weights)
+
+
+def check_counts(**counts: int | None) -> None:
+    """Refuses a count below 1, by its name."""
+    for name, count in counts.items():
+        if count is not None and count < 1:
+            raise ValueError(f"{name} must be at least 1, not {count}.")
 
 
 def blocks_by_name(model: Term, *named: Mapping[str, Any]) -> dict[str, Block]:

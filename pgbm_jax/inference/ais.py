@@ -17,7 +17,7 @@ from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.inference import modes, paths
 
 _LEAST_EFFECTIVE_SHARE = 0.4  # Of the chains. With fewer, the weights are too skewed for their standard error to hold.
-_ERRORS_ALLOWED = 3  # By which two sound runs rarely differ.
+_ERRORS_ALLOWED = 3  # Two sound runs rarely differ by more standard errors than this.
 _NATS_ALLOWED = 0.05  # A smaller difference changes no comparison of models.
 
 
@@ -26,7 +26,7 @@ class AnnealingWarning(UserWarning):
 
 
 class Estimate(NamedTuple):
-    """A Monte Carlo estimate, and its standard error or any larger error that there is evidence of."""
+    """A Monte Carlo estimate and its error: the standard error, or more if there is evidence of a larger one."""
 
     value: Array
     error: Array
@@ -148,7 +148,7 @@ def check_effort(chains: int, steps: int) -> None:
 
 
 def warn_if(diagnose: Callable[..., str | None], *arrays: Array) -> None:
-    """Warns of what `diagnose` says about the arrays. Under a transformation, that waits until they have values."""
+    """Warns with the message that `diagnose` gives, if any. Under `jit`, this waits until the arrays have values."""
 
     def warn(*values: Array) -> None:
         if message := diagnose(*map(np.asarray, values)):

@@ -16,7 +16,8 @@ from pgbm_jax.energy.evidence import Given
 from pgbm_jax.energy.sweeps import Sweeps
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.energy.units import Pooled, Value
-from pgbm_jax.inference.gibbs import checked_betas, checked_start, unrolling
+from pgbm_jax.inference.gibbs import checked_betas, checked_start
+from pgbm_jax.inference.paths import neutral_base
 from pgbm_jax.inference.schedules import cooling_betas, quenching_beta
 from pgbm_jax.inference.traces import by_chain
 
@@ -29,7 +30,7 @@ class Annealed(NamedTuple):
 
     Attributes:
         state: Each chain's best values, by block name.
-        energy: Their energy, with the batch shape.
+        energy: The energy of that state, with the batch shape.
         energies: Each chain's energy after each sweep, as [chains, sweeps, ...].
         betas: The schedule.
     """
@@ -63,7 +64,7 @@ def anneal(
         betas: The schedule, such as `np.geomspace(0.1, 4, 1000)`. It may be traced. By default it
             follows from the energy gaps of the discrete units at a local minimum, so it suits weights of any scale.
         given: Values or `Evidence` that stay clamped.
-        sweeps: The length of that default schedule, which is otherwise 1,000.
+        sweeps: The length of the default schedule: 1,000 unless given.
 
     Example:
         >>> import jax
@@ -89,9 +90,9 @@ def anneal(
 
 @functools.partial(jax.jit, static_argnames="sweeps")
 def _own_betas(key: Array, conditioned: Conditioned, sweeps: int) -> Array:
-    """The gaps are those after a quench from a random state, since the user's start may have no fields at all."""
+    """The default schedule. It measures gaps after quenching a random state, as the user's start may have no fields."""
     state = conditioned.start()
-    state |= conditioned.samples(key, {name: conditioned.neutral(name) for name in conditioned.free})
+    state |= conditioned.samples(key, neutral_base(conditioned))
     beta, sweeper = quenching_beta(conditioned, state), Sweeps(conditioned, conditioned.groups())
     key_of = sweeper.keys(jax.random.fold_in(key, 1))
 
@@ -118,7 +119,7 @@ def _anneal(key: Array, conditioned: Conditioned, values: Mapping[str, Value], b
     start = conditioned.start(values)
     packed = sweeper.pack(start, only_draws=True)
     carried = packed, packed, jnp.where(_is_a_state(conditioned, start), 0, -jnp.inf)
-    unroll = unrolling(sweeper, len(betas)) or 1
+    unroll = sweeper.unrolling(len(betas)) or 1
     (_, best, above_best), changes = jax.lax.scan(sweep, carried, jnp.arange(len(betas)), unroll=unroll)
     best = sweeper.unpack(best)
     energy = conditioned.energy(best)
@@ -129,7 +130,7 @@ def _anneal(key: Array, conditioned: Conditioned, values: Mapping[str, Value], b
 
 
 def _is_a_state(conditioned: Conditioned, state: State) -> Array:
-    """Whether each chain's free units have values that they can take, and not means."""
+    """For each chain, whether its free units hold true values, as opposed to means."""
     strays = jnp.zeros(conditioned.batch_shape)
     for name in conditioned.free:
         unit = conditioned.blocks[name].unit

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pgbm_jax import hardware
 from pgbm_jax.energy.blocks import State
 from pgbm_jax.energy.conditioned import Conditioned
 from pgbm_jax.energy.evidence import Given, on_host
@@ -17,21 +16,18 @@ from pgbm_jax.energy.graph import Order
 from pgbm_jax.energy.sweeps import Sweeps, update
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.energy.units import Gaussian, Value
-
-# Unrolled sweeps need not store the states between them. Only a long chain repays the time to compile that.
-_LONG_CHAIN = 100
-_UNROLLED_SWEEPS = 5
+from pgbm_jax.energy.validation import check_counts
 
 
 def random_state(
     key: Array, model: Term, batch_shape: tuple[int, ...] = (), map_shape: tuple[int, ...] = ()
 ) -> dict[str, Array]:
-    """A draw of every block from units without a preference, to start chains from.
+    """A random start for chains: discrete units are uniform, and Gaussian ones standard normal.
 
     Args:
         key: Decides the draw.
         model: The energy.
-        batch_shape: The leading axes, one element for each chain.
+        batch_shape: The leading axes, with one element for each chain.
         map_shape: The height and width, if the model has maps.
 
     Returns:
@@ -111,7 +107,7 @@ def gibbs_mean(
         params: Its parameters.
         given: The observed values by block name, with any leading batch axes, or `Evidence`.
         sweeps: The sweeps to average.
-        burn_in: The sweeps before those.
+        burn_in: The sweeps to discard first.
         start: As for `mean_field`.
         order: As for `mean_field`.
 
@@ -126,8 +122,7 @@ def gibbs_mean(
         >>> inference.gibbs_mean(jax.random.key(0), model, params, {"v": np.ones(3)})["h"].round(1).tolist()
         [0.5, 0.5]
     """
-    if sweeps < 1:
-        raise ValueError(f"An average needs at least one sweep, not {sweeps}.")
+    check_counts(sweeps=sweeps)
     conditioned = Conditioned(model, params, given)
     groups = conditioned.groups(order)
     burn_in_key, key = jax.random.split(key)
@@ -156,7 +151,7 @@ def checked_beta(conditioned: Conditioned, beta: Any) -> Array | None:
 
 
 def checked_betas(conditioned: Conditioned, betas: Any) -> Array:
-    """Inverse temperatures at which the model has a distribution."""
+    """Inverse temperatures as an array. It refuses any at which the model has no distribution."""
     betas = as_floats(betas)
     if (numbers := on_host(betas)) is not None:
         if not (np.isfinite(numbers) & (numbers >= 0)).all():
@@ -164,12 +159,6 @@ def checked_betas(conditioned: Conditioned, betas: Any) -> Array:
         if not numbers.all() and any(isinstance(conditioned.blocks[name].unit, Gaussian) for name in conditioned.free):
             raise ValueError("Gaussian units have no distribution at an inverse temperature of 0. Keep it above that.")
     return jnp.asarray(betas, float)
-
-
-def unrolling(sweeper: Sweeps, sweeps: int | Array) -> int | None:
-    """How many sweeps make one turn of a loop. On a GPU each turn waits on the host."""
-    is_long = isinstance(sweeps, int) and sweeps >= _LONG_CHAIN
-    return _UNROLLED_SWEEPS if is_long and (hardware.is_accelerated() or not sweeper.is_coupled) else None
 
 
 def _sweep(
@@ -192,4 +181,4 @@ def _run(
         return sweeper.draw(key_of(index), state, beta=beta)[0]
 
     packed = sweeper.pack(state, only_draws=True)
-    return sweeper.unpack(jax.lax.fori_loop(0, sweeps, sweep, packed, unroll=unrolling(sweeper, sweeps)))
+    return sweeper.unpack(jax.lax.fori_loop(0, sweeps, sweep, packed, unroll=sweeper.unrolling(sweeps)))

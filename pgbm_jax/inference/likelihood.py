@@ -11,7 +11,7 @@ from jax import Array
 
 from pgbm_jax.energy.blocks import State
 from pgbm_jax.energy.conditioned import Conditioned
-from pgbm_jax.energy.evidence import Given, aligned
+from pgbm_jax.energy.evidence import Given, select
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.inference import ais, paths
 from pgbm_jax.inference.variational import run_mean_field
@@ -64,7 +64,7 @@ def log_likelihood(
         chains: Runs for log Z, in each of three sets: one forwards and two in reverse.
         steps: Temperatures between independent units and the model. Each takes one sweep.
         posterior_chains: Runs in each direction for each row's log Z(v), where that has no closed form.
-        posterior_steps: Their temperatures, which start at the mean-field posterior.
+        posterior_steps: The temperatures of those runs, which start at the mean-field posterior.
         typical: Rows such as the training data. The independent units get their means, which narrows the gap. By
             default a short run finds the means.
         context: Blocks to condition on, as those of `Context` units always are. With any, or with padded maps, each row
@@ -115,7 +115,7 @@ def log_likelihood(
 
 
 def _unclamped(data: Conditioned) -> Conditioned:
-    """What Z sums over. It has no batch axis, unless it differs from row to row."""
+    """The model without its data, for log Z. It has no batch axis unless Z differs from row to row."""
     unclamped = data.observing({})
     if not data.context and data.present is None:
         unclamped.batch_shape = ()
@@ -135,8 +135,7 @@ def _log_partition_of_rows(key: Array, data: Conditioned, chains: int, steps: in
         run_key, noise_key = jax.random.split(key)
         state, log_weight = ais.forwards(run_key, data, base, steps)
         score = log_weight + jax.random.gumbel(noise_key, log_weight.shape)
-        wins = score > kept[1]
-        return jax.tree.map(lambda new, old: jnp.where(aligned(wins, new), new, old), (state, score), kept), log_weight
+        return select(score > kept[1], (state, score), kept), log_weight
 
     forward_keys, reverse_keys = jax.random.split(key, (2, chains))
     nothing: tuple[State, Array] = data.start(), jnp.full(data.batch_shape, -jnp.inf)

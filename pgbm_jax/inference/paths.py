@@ -10,7 +10,7 @@ from jax import Array
 from pgbm_jax.energy.blocks import Block, State
 from pgbm_jax.energy.chromatic.local_fields import LocalField, Sweeping
 from pgbm_jax.energy.conditioned import Conditioned
-from pgbm_jax.energy.evidence import aligned
+from pgbm_jax.energy.evidence import aligned, select
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.energy.units import Statistics, Unit
 
@@ -37,12 +37,12 @@ def excess_energy(conditioned: Conditioned, base: State, state: State) -> Array:
 
 
 def neutral_base(conditioned: Conditioned) -> State:
-    """Free units without a preference."""
+    """The natural parameters of a base whose free units are uniform, or standard normal."""
     return {name: conditioned.neutral(name) for name in conditioned.free}
 
 
 def bias_base(conditioned: Conditioned) -> State:
-    """Free units that keep their biases: the input that they get while all other units are zero."""
+    """A base whose free units keep their biases: the input that they get while all other units are zero."""
     unclamped = conditioned.observing({})
     inputs = unclamped.naturals({**unclamped.start(), **unclamped.zeros(unclamped.free)}, conditioned.free)
     finite = jax.tree.map(lambda natural: jnp.nan_to_num(natural, neginf=0), inputs)
@@ -50,13 +50,12 @@ def bias_base(conditioned: Conditioned) -> State:
 
 
 def base_with_means(conditioned: Conditioned, means: State) -> State:
-    """Units whose expected statistics are `means`."""
-    return {name: _naturals_of(conditioned.blocks[name], mean) for name, mean in means.items()}
+    """A base whose expected statistics are `means`."""
+    return {name: _naturals_of(conditioned.blocks[name].unit, mean) for name, mean in means.items()}
 
 
-def _naturals_of(block: Block, mean: Statistics) -> Statistics:
+def _naturals_of(unit: Unit, mean: Statistics) -> Statistics:
     """Moment matching: inverts the unit's `mean` by Rprop, which reads only signs and so needs no scale."""
-    unit: Unit = block.unit
     shape = unit.value(mean).shape
     neutral = unit.neutral(shape[: len(shape) - len(unit.event_shape)])
 
@@ -64,13 +63,12 @@ def _naturals_of(block: Block, mean: Statistics) -> Statistics:
         natural, step = carried
         moved = jax.tree.map(jnp.add, natural, step)
         is_proper = aligned(jnp.isfinite(unit.log_normaliser(moved)), moved[0])  # A variance must stay positive.
-        natural = jax.tree.map(lambda new, old: jnp.where(is_proper, new, old), moved, natural)
+        natural = select(is_proper, moved, natural)
 
         def next_step(step: Array, wanted: Array, found: Array) -> Array:
             direction = jnp.where(wanted > found, 1, -1)
-            return (
-                direction * jnp.abs(step) * jnp.where(is_proper & (direction * step > 0), _STEP_GROWTH, _STEP_SHRINKAGE)
-            )
+            is_same_way = is_proper & (direction * step > 0)
+            return direction * jnp.abs(step) * jnp.where(is_same_way, _STEP_GROWTH, _STEP_SHRINKAGE)
 
         return natural, jax.tree.map(next_step, step, mean, unit.mean(natural))
 

@@ -11,6 +11,7 @@ from pgbm_jax.energy.conditioned import Conditioned
 from pgbm_jax.energy.evidence import Evidence, Given, aligned
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.energy.units import Pooled
+from pgbm_jax.energy.validation import check_counts
 from pgbm_jax.inference.variational import free_energy_bound
 
 
@@ -28,8 +29,8 @@ def pseudo_likelihood(
         params: Its parameters.
         given: The rows by block name, with any leading batch axes, or `Evidence`.
         name: A block that is given. A grey binary value counts as that share of a 1.
-        units: How many are scored in each row, for an estimate. With as many as the block has, each is scored once.
-        sweeps: Those of mean-field.
+        units: How many units an estimate scores in each row. With the block's size, each is scored once.
+        sweeps: The mean-field sweeps of an estimate.
 
     Returns:
         Nats, with the batch shape.
@@ -49,8 +50,7 @@ def pseudo_likelihood(
 
 def log_conditionals(key: Array, data: Conditioned, name: str, units: int, sweeps: int) -> Array:
     """`pseudo_likelihood` of a clamped model."""
-    if units < 1:
-        raise ValueError(f"units must be at least 1, not {units}.")
+    check_counts(units=units)
     unit = data.blocks[name].unit
     total = functools.partial(data.observing({}).total_over_unknown, name)
     if not data.free:
@@ -96,7 +96,7 @@ def _enumerated(data: Conditioned, name: str, is_chosen: Array, sweeps: int) -> 
 
 
 def _by_difference(data: Conditioned, name: str, is_chosen: Array, sweeps: int) -> Array:
-    """The same for real units: the free energy with the unit unknown, less that with it known."""
+    """The log conditional of a real unit: the free energy with the unit unknown, minus that with it known."""
     evidence = data.evidence
     without = Evidence(evidence.values, {**data.known, name: data.is_known(name) & ~is_chosen}, data.present)
     bound = functools.partial(free_energy_bound, data.model, data.params, sweeps=sweeps)

@@ -1,4 +1,4 @@
-"""An annealing schedule from a problem's own scale, which is read off the gaps above a local minimum."""
+"""The default schedule of `anneal`, from the energy gaps between a local minimum and its single-unit changes."""
 
 import math
 
@@ -10,28 +10,28 @@ from pgbm_jax.energy import draws
 from pgbm_jax.energy.blocks import State
 from pgbm_jax.energy.conditioned import Conditioned
 
-_QUENCH = 1e12  # Over the mean gap: no step up is taken, and no product overflows.
-_TIE = 32  # In roundings of a unit's own fields. A smaller gap is a tie.
+_QUENCH = 1e12  # Divided by the mean gap, a beta at which no move uphill is taken, and no product overflows.
+_TIE = 32  # A gap below this many rounding errors of a unit's fields is a tie.
 _PROBES = 3  # Random states, which tell how large a unit's fields are.
 _MOST_GAPS = 2**13
 _HOT_RATE = 0.09  # The mean Boltzmann factor at which a local minimum melts. Each gap counts by its size.
 _PAST_MELTING = 1.5  # The first beta, over the melting one. Hotter sweeps leave no trace on the result.
 _LINGERING = 1.5  # At 1 the schedule is geometric. Above, it stays longer at the hot end, where the valley is chosen.
-_COLD_STEPS = 0.3  # Steps up in a whole sweep, at which a chain is as good as frozen.
+_COLD_STEPS = 0.3  # With this few moves uphill in a sweep, a chain counts as frozen.
 _MOST_COLD_RATE = 1e-3
 _LOG_RANGE = 32.0  # A beta is sought within this many e-folds of the mean gap's inverse.
 _BISECTIONS = 14
 
 
 def quenching_beta(conditioned: Conditioned, state: State) -> Array:
-    """An inverse temperature that is as good as infinite."""
+    """An inverse temperature at which chains only move downhill."""
     if not _discrete(conditioned):
         raise ValueError("Betas follow only from free bits, spins or categories, and here there are none. Give betas.")
     return jnp.minimum(_QUENCH / _positive_mean(_gaps(conditioned, state)), jnp.finfo(jnp.float32).max)
 
 
 def cooling_betas(key: Array, conditioned: Conditioned, minimum: State, sweeps: int) -> Array:
-    """From a little below where the local minimum melts to where nothing moves."""
+    """Betas from a little colder than the point where the local minimum melts, to the point where nothing moves."""
     sizes = jax.lax.map(lambda own: _gaps(conditioned, _probe(own, conditioned)), jax.random.split(key, _PROBES)).max(0)
     gaps = _gaps(conditioned, minimum)
     gaps = jnp.where(gaps > _TIE * jnp.finfo(gaps.dtype).eps * sizes, gaps, 0)

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from pgbm_jax.energy import validation
 from pgbm_jax.energy.blocks import State
 from pgbm_jax.energy.conditioned import Conditioned
-from pgbm_jax.energy.evidence import Evidence, Given, aligned, by_name
+from pgbm_jax.energy.evidence import Evidence, Given, by_name, select
 from pgbm_jax.energy.floats import as_floats
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.energy.units import Value
@@ -65,8 +65,8 @@ def temper(
         betas: The inverse temperatures, in falling or rising order. They may be traced.
         given: Values or `Evidence` that stay clamped, without the axis of temperatures.
         sweeps: How many sweeps to make on the final ladder, each followed by swaps between neighbours.
-        tuning_rounds: Rounds of as many sweeps before those. After each, the inner rungs move so that all neighbours
-            swap equally often (Syed, Bouchard-Côté, Deligiannidis and Doucet, 2022). The two ends stay.
+        tuning_rounds: Earlier rounds, of `sweeps` sweeps each. After a round, the inner rungs move so that
+            all neighbours swap equally often (Syed, Bouchard-Côté, Deligiannidis and Doucet, 2022). The two ends stay.
         observe: As for `sample`. By default the energy is recorded.
 
     Example:
@@ -93,17 +93,14 @@ def _temper(
         coldest = jax.tree.map(lambda part: part[betas.argmax()], ladder)  # Tuning keeps the order.
         return observe(conditioned.values(coldest)) if observe else conditioned.energy(coldest)
 
-    def run(index: Array | int, state: State, betas: Array) -> Ladder:
-        return run_ladder(jax.random.fold_in(key, index), conditioned, state, betas, sweeps, {}, record)
-
     def one_round(index: Array, last: Ladder) -> Ladder:
         barrier = jnp.cumulative_sum(jnp.maximum(1 - last.swap_rates, _LEAST_REJECTION), include_initial=True)
         moved = jnp.interp(jnp.linspace(0, barrier[-1], len(betas))[1:-1], barrier, last.betas)
-        return run(index, last.state, jnp.where(index > 0, betas.at[1:-1].set(moved), betas))
+        tuned = jnp.where(index > 0, betas.at[1:-1].set(moved), betas)
+        return run_ladder(jax.random.fold_in(key, index), conditioned, last.state, tuned, sweeps, {}, record)
 
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(run, 0, state, betas))
-    found = jax.lax.fori_loop(0, rounds + 1, one_round, blank._replace(state=state, betas=betas))
-    return found._replace(state=conditioned.values(found.state))
+    found = jax.lax.fori_loop(0, rounds + 1, one_round, _unswept(conditioned, state, betas, sweeps, record))
+    return found._replace(state=conditioned.values(found.state), draws=by_chain(found.draws, conditioned.batch_shape))
 
 
 def tempering_sweep(
@@ -118,14 +115,14 @@ def tempering_sweep(
 ) -> dict[str, Array]:
     """Parallel tempering: Gibbs sweeps at every temperature, each followed by swaps between neighbours.
 
-    Its ladder is even. `temper` takes any other, tunes it and gives its swap rates.
+    The inverse temperatures are evenly spaced. `temper` takes any ladder, can tune it, and gives its swap rates.
 
     Args:
         key: Decides every draw.
         model: The energy.
         params: Its parameters.
-        state: The ladder: values of shape [temperatures, chains, ...]. The inverse temperatures are evenly spaced, from
-            the model itself at index 0 to units without a preference at the last.
+        state: The ladder: values of shape [temperatures, chains, ...]. Index 0 is the model itself, and the
+            last index has independent units, as `random_state` draws them.
         given: Values or `Evidence` that stay clamped, without the axis of temperatures.
         sweeps: How many sweeps to make.
         temperatures: The length of the first axis. A state with no other leading axis looks like a plain batch of
@@ -163,7 +160,7 @@ def run_ladder(
     base: State | None = None,
     record: Callable[[State], Any] = lambda _: (),
 ) -> Ladder:
-    """Tempering on statistics, which the result's state holds too. `base` is as for `paths.tempered`."""
+    """Tempering on statistics, with draws as [sweeps, chains, ...]. `base` is as for `paths.tempered`."""
     groups = conditioned.groups()
     # The model's own biases would hold the hottest chains in one mode.
     hottest = paths.neutral_base(conditioned) if base is None else base
@@ -185,11 +182,13 @@ def run_ladder(
         return Ladder(dict(state), betas, rates, draws, trips), legs
 
     legs = jnp.full((len(betas), *conditioned.batch_shape), _UNSTARTED, jnp.int32).at[0].set(_OUTWARD)
-    shapes = jax.eval_shape(record, ladder)
-    draws = jax.tree.map(lambda like: jnp.zeros((sweeps, *like.shape), like.dtype), shapes)
-    start = Ladder(dict(ladder), betas, jnp.zeros(len(betas) - 1), draws, jnp.zeros_like(legs[0]))
-    found, _ = jax.lax.fori_loop(0, sweeps, sweep, (start, legs))
-    return found._replace(draws=by_chain(found.draws, conditioned.batch_shape))
+    return jax.lax.fori_loop(0, sweeps, sweep, (_unswept(conditioned, ladder, betas, sweeps, record), legs))[0]
+
+
+def _unswept(conditioned: Conditioned, state: State, betas: Array, sweeps: int, record: Callable[..., Any]) -> Ladder:
+    """A ladder before its first sweep, with room for its draws."""
+    draws = jax.tree.map(lambda like: jnp.zeros((sweeps, *like.shape), like.dtype), jax.eval_shape(record, state))
+    return Ladder(dict(state), betas, jnp.zeros(len(betas) - 1), draws, jnp.zeros(conditioned.batch_shape, jnp.int32))
 
 
 def swap_rates(conditioned: Conditioned, ladder: State, betas: Array) -> Array:
@@ -234,4 +233,4 @@ def _swap(key: Array, excess: Array, rungs: Any, betas: Array, parity: int) -> t
     partner = jnp.clip(jnp.where(own % 2 == parity, own + 1, own - 1), 0, len(own) - 1)
     accepts = jnp.log(jax.random.uniform(key, excess.shape))[:-1] < _log_swap_ratios(excess, betas)
     accepted = accepts[jnp.minimum(own, partner).clip(max=len(own) - 2)]  # A rung without a partner takes itself.
-    return jax.tree.map(lambda part: jnp.where(aligned(accepted, part), part[partner], part), (excess, rungs))
+    return jax.tree.map(lambda part: select(accepted, part[partner], part), (excess, rungs))

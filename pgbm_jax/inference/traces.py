@@ -15,7 +15,8 @@ from pgbm_jax.energy.graph import Order
 from pgbm_jax.energy.sweeps import Sweeps
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.energy.units import Value
-from pgbm_jax.inference.gibbs import checked_beta, checked_start, unrolling
+from pgbm_jax.energy.validation import check_counts
+from pgbm_jax.inference.gibbs import checked_beta, checked_start
 
 Observe = Callable[[dict[str, Array]], Any]
 """Maps the values of all blocks to an array, or a tree of arrays, that keeps the chains' axes."""
@@ -70,8 +71,7 @@ def sample(
         >>> inference.sample(key, model, model.init(key), start, draws=50).draws["v"].shape
         (4, 50, 6)
     """
-    if min(draws, every) < 1:
-        raise ValueError(f"draws and every must be at least 1, not {draws} and {every}.")
+    check_counts(draws=draws, every=every)
     conditioned = Conditioned(model, params, given, like=state)
     groups = None if order is None else tuple(map(tuple, order))
     start, beta = checked_start(conditioned, state), checked_beta(conditioned, beta)
@@ -96,7 +96,7 @@ def _sample(
         def sweep(index: Array, state: State) -> State:
             return sweeper.draw(key_of(first + index), state, beta=beta)[0]
 
-        state = jax.lax.fori_loop(0, every, sweep, state, unroll=unrolling(sweeper, draws * every))
+        state = jax.lax.fori_loop(0, every, sweep, state, unroll=sweeper.unrolling(draws * every))
         found = conditioned.values(sweeper.unpack(state))
         return state, observe(found) if observe else found
 

@@ -12,6 +12,7 @@ from pgbm_jax.energy.graph import Order
 from pgbm_jax.energy.sweeps import Sweeps
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.energy.units import Value
+from pgbm_jax.energy.validation import check_counts
 
 # Short loops are unrolled, so that the compiler can share their products with the gradient's.
 _MAX_UNROLLED_SWEEPS = 8
@@ -97,8 +98,7 @@ def run_mean_field(
     conditioned: Conditioned, sweeps: int, start: Mapping[str, Value] | None, order: Order | None
 ) -> tuple[State, State]:
     """The expected statistics of all blocks, and the natural parameters of the inferred ones."""
-    if sweeps < 1:
-        raise ValueError(f"Mean-field needs at least one sweep, not {sweeps}.")
+    check_counts(sweeps=sweeps)
     groups = conditioned.groups(order)
     sweeper = Sweeps(conditioned, groups)
     state = sweeper.pack(conditioned.start(start))

@@ -11,48 +11,40 @@ import optax
 from jax import Array
 
 from pgbm_jax.energy.terms import Params
-from pgbm_jax.learning._feed import Chunk, Layout
+from pgbm_jax.learning._feed import Chunk, Placement
 from pgbm_jax.learning.objective import Loss, Objective
 from pgbm_jax.learning.stepping import StepState, trainer
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True)
 class Plan:
-    """What decides the compiled programs. Objectives need not be hashable, and so count by identity."""
+    """The key of the compiled programs. An objective need not be hashable, so its `id` stands for it."""
 
-    objective: Objective
-    optimiser: optax.GradientTransformation
-    layout: Layout
+    objective: Objective = dataclasses.field(compare=False)
+    optimiser: optax.GradientTransformation = dataclasses.field(compare=False)
+    ids: tuple[int, int]
+    placement: Placement
     key_impl: Any
-
-    def __hash__(self) -> int:
-        return hash(self._identity())
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Plan) and self._identity() == other._identity()
-
-    def _identity(self) -> tuple[Any, ...]:
-        return id(self.objective), id(self.optimiser), self.layout, self.key_impl
 
 
 @functools.lru_cache(maxsize=16)
 def compiled(plan: Plan) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """The programs that give the first state, and that run a chunk of steps."""
-    layout = plan.layout
-    algorithm = trainer(_Unbiased(plan.objective) if layout.is_weighted else plan.objective, plan.optimiser)
+    placement = plan.placement
+    algorithm = trainer(_Unbiased(plan.objective) if placement.is_weighted else plan.objective, plan.optimiser)
     as_key = functools.partial(jax.random.wrap_key_data, impl=plan.key_impl)
 
-    @functools.partial(jax.jit, out_shardings=layout.replicated)
+    @functools.partial(jax.jit, out_shardings=placement.replicated)
     def start(key: Array, params: Params, chunk: Chunk) -> StepState:
-        return algorithm.init(as_key(key), params, layout.batch(chunk, 0)[0])
+        return algorithm.init(as_key(key), params, placement.batch(chunk, 0)[0])
 
-    @functools.partial(jax.jit, out_shardings=layout.replicated, donate_argnums=2)
+    @functools.partial(jax.jit, out_shardings=placement.replicated, donate_argnums=2)
     def run_chunk(key: Array, epoch_start: Array, moving: StepState, chunk: Chunk) -> tuple[StepState, Any, Array]:
         """The next state, the metrics summed over the rows, and whether the parameters are finite."""
 
         def step(moving: StepState, index: Array) -> tuple[StepState, dict[str, Array]]:
             own_key = jax.random.fold_in(as_key(key), epoch_start + chunk.first_step + index)
-            batch, weights = layout.batch(chunk, index)
+            batch, weights = placement.batch(chunk, index)
             moving, metrics = algorithm.step(own_key, moving, batch, weights)
             return moving, {name: metric * weights.sum() for name, metric in metrics.items()}
 

@@ -15,7 +15,7 @@ from pgbm_jax.learning._hosts import map_data
 
 _MAX_CHUNK_STEPS = 200  # Enough to hide the cost of a call, and few enough to notice divergence or an interrupt.
 _MAX_CHUNK_BYTES = 2**25  # A few streamed chunks are in memory at once.
-_SHORTEST_SHARE = 8  # Chunks may be so many times shorter than that, if all then have one length and share a program.
+_SHORTEST_SHARE = 8  # Chunks may be this many times shorter, if all then have one length and share a program.
 
 
 class Chunk(NamedTuple):
@@ -27,8 +27,8 @@ class Chunk(NamedTuple):
     first_step: np.int32
 
 
-class Layout(NamedTuple):
-    """What a compiled step has to know of a feed."""
+class Placement(NamedTuple):
+    """Where the data is held, which is all that a compiled step has to know of a feed."""
 
     mesh: Mesh
     streamed: bool
@@ -53,10 +53,6 @@ class Feed:
         lengths = {len(array) for array in arrays}
         if len(lengths) != 1 or 0 in lengths:
             raise ValueError(f"The data needs arrays of one length, above 0, and has lengths {sorted(lengths)}.")
-        if batch_size < 1:
-            raise ValueError(f"The batch size must be positive, not {batch_size}.")
-        if repeats < 1:
-            raise ValueError(f"repeats must be at least 1, not {repeats}.")
         self._rows = lengths.pop()
         self.weights = None if weights is None else _checked_weights(weights, self._rows)
         self._visited = None if self.weights is None else np.flatnonzero(self.weights)
@@ -68,7 +64,7 @@ class Feed:
         most = max(1, min(self.steps, _MAX_CHUNK_STEPS, _MAX_CHUNK_BYTES // batch_bytes))
         fitting = (steps for steps in range(most, most // _SHORTEST_SHARE, -1) if self.steps % steps == 0)
         self._chunk_steps = next(fitting, most)
-        self.layout = Layout(Mesh(np.array(devices), ("batch",)), streamed, weights is not None)
+        self.placement = Placement(Mesh(np.array(devices), ("batch",)), streamed, weights is not None)
         self._data = data if streamed else self.replicate(jax.tree.map(self._in_whole_batches, as_batch(data)))
         # Decided on all rows, so that every streamed chunk has one type.
         self._too_wide = jax.tree.map(is_too_wide, self._data)
@@ -78,7 +74,7 @@ class Feed:
 
         def place(array: Any) -> Array:
             local = np.asarray(array)
-            return jax.make_array_from_callback(local.shape, self.layout.replicated, lambda _: local)
+            return jax.make_array_from_callback(local.shape, self.placement.replicated, lambda _: local)
 
         return map_data(place, tree)
 
@@ -102,21 +98,21 @@ class Feed:
             indices = self._visited[visits % len(self._visited)]
             weights = weights * self.weights[indices]
         data = self._data
-        if self.layout.streamed:
+        if self.placement.streamed:
             data = jax.tree.map(lambda array, wide: self._read(array, indices, wide), data, self._too_wide)
         indices, weights = self.replicate((indices.astype(np.int32), weights))
         return Chunk(data, indices, weights, np.int32(first_step))
 
     def _in_whole_batches(self, array: Any) -> Any:
-        """Small data gets rows that are never read, so that sets of nearly one size share a compiled step."""
+        """Pads small data with rows that are never read, so that sets of nearly one size share a compiled step."""
         if array.nbytes > _MAX_CHUNK_BYTES:
             return array
         return np.pad(array, [(0, -self._rows % self.batch_size)] + [(0, 0)] * (array.ndim - 1))
 
     def _read(self, array: np.ndarray, indices: np.ndarray, is_wide: bool) -> Array:
         """Each process reads only the rows of its own devices, where the batch divides among them."""
-        divides = self.batch_size % self.layout.mesh.size == 0
-        sharding = NamedSharding(self.layout.mesh, PartitionSpec(None, "batch" if divides else None))
+        divides = self.batch_size % self.placement.mesh.size == 0
+        sharding = NamedSharding(self.placement.mesh, PartitionSpec(None, "batch" if divides else None))
         shape = indices.shape + array.shape[1:]
         convert = as_floats if is_wide else np.asarray
         return jax.make_array_from_callback(shape, sharding, lambda part: convert(array[indices[(part or ())[:2]]]))

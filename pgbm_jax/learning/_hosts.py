@@ -6,9 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-
-def is_key(array: Any) -> bool:
-    return isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+from pgbm_jax.energy.draws import is_key
 
 
 def map_data(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -28,5 +26,5 @@ def host_copy(tree: Any) -> Any:
 
 
 def local_copy(tree: Any) -> Any:
-    """The same on this process's first device, so that nothing is fetched unless it is read."""
+    """A copy on this process's first device, so that nothing is fetched to the host unless it is read."""
     return map_data(lambda array: array.addressable_data(0).copy(), tree)

@@ -1,4 +1,4 @@
-"""What to watch while a model of the data trains."""
+"""Metrics that show learning and overfitting while a generative model trains."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ import jax
 from jax import Array
 
 from pgbm_jax.energy import validation
-from pgbm_jax.energy.evidence import Given, as_evidence
+from pgbm_jax.energy.evidence import Given
 from pgbm_jax.energy.floats import as_batch
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.inference import free_energy_bound, pseudo_likelihood
@@ -15,9 +15,9 @@ from pgbm_jax.inference import free_energy_bound, pseudo_likelihood
 def diagnostics(model: Term, train: Given, valid: Given, name: str = "v") -> Callable[[Params], dict[str, Array]]:
     """A `measure` for `train`: two numbers that tell models apart without a partition function.
 
-    "pseudo_likelihood" is the mean on the validation rows, always of the same units, and rises as the model improves.
-    "free_energy_gap" is the mean free energy of the validation rows less that of the training rows. It is the
-    log-likelihood that the model has on training rows alone, and so grows with overfitting.
+    "pseudo_likelihood" is the mean over the validation rows, and rises as the model improves.
+    "free_energy_gap" is the mean free energy of the validation rows minus that of the training rows. It equals the
+    amount by which the training rows' log-likelihood is higher, and so grows with overfitting.
 
     Args:
         model: The energy.
@@ -33,9 +33,8 @@ def diagnostics(model: Term, train: Given, valid: Given, name: str = "v") -> Cal
         >>> sorted(measure(model.init(jax.random.key(0))))
         ['free_energy_gap', 'pseudo_likelihood']
     """
-    for evidence in map(as_evidence, (train, valid)):
-        blocks = validation.blocks_by_name(model, evidence.values)
-        validation.check_support(blocks, evidence, *validation.outer_shapes(blocks, evidence))
+    validation.check_evidence(model, train)
+    validation.check_evidence(model, valid)
 
     @jax.jit
     def measure(params: Params, train: Given, valid: Given) -> dict[str, Array]:

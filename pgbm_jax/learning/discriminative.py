@@ -76,7 +76,7 @@ class SwitchGuidance(EnergyObjective):
     Attributes:
         model: The energy.
         inference: Infers the switches, and must give their natural parameters.
-        switch: Their block. Batches hold its hints one-hot, and mark in `Evidence.known` which there are.
+        switch: The block of switches. Batches hold the hints one-hot, and mark the hinted switches in `Evidence.known`.
     """
 
     model: Term
@@ -89,9 +89,8 @@ class SwitchGuidance(EnergyObjective):
         conditioned = Conditioned(self.model, params, rest, check_support=False)
         natural = self.inference.infer(key, conditioned).naturals[self.switch]
         losses = -(hints * jax.nn.log_softmax(self.model.block(self.switch).unit.value(natural))).sum(-1)
-        counted = (
-            jnp.expand_dims(as_floats(weights), range(1, losses.ndim)) * aligned(known, losses) * jnp.ones_like(losses)
-        )
+        of_rows = jnp.expand_dims(as_floats(weights), range(1, losses.ndim))
+        counted = of_rows * aligned(known, losses) * jnp.ones_like(losses)
         value = weighted_mean(losses, counted if rest.present is None else counted * rest.present)
         return Loss(value, carry, {"switch_loss": value})
 

@@ -11,11 +11,13 @@ import optax
 from jax import Array
 from numpy.typing import ArrayLike
 
+from pgbm_jax.energy.draws import is_key
 from pgbm_jax.energy.floats import with_arrays
 from pgbm_jax.energy.terms import Params
+from pgbm_jax.energy.validation import check_counts
 from pgbm_jax.learning._chunks import Plan, compiled
 from pgbm_jax.learning._feed import Feed
-from pgbm_jax.learning._hosts import host_copy, is_key, local_copy
+from pgbm_jax.learning._hosts import host_copy, local_copy
 from pgbm_jax.learning.objective import Objective
 from pgbm_jax.learning.stepping import StepState, in_use, trainable
 
@@ -38,7 +40,7 @@ class TrainState(NamedTuple):
 
 
 class Monitor:
-    """Hooks for checkpoints, progress and early stopping. These do nothing."""
+    """Hooks for checkpoints, progress and early stopping. By default they do nothing."""
 
     def resume(self, start: TrainState) -> TrainState:
         """The state to go on from, shaped like `start`."""
@@ -53,7 +55,7 @@ class Monitor:
 
 
 class Stages:
-    """Supplies a monitor for each stage of a recipe. These keep nothing; a `Workdir`'s save and resume."""
+    """Supplies a monitor for each stage of a recipe. These monitors store nothing. A `Workdir`'s save and resume."""
 
     def monitor(self, name: str, epochs: int, recipe: object = None) -> Monitor:
         """The monitor of the next stage. Its result depends only on the data, the earlier stages and `recipe`."""
@@ -97,7 +99,7 @@ def train(
         monitor: Receives the state after each epoch, may stop the run, and may supply a state to resume from.
         validate: Gives the validation error of parameters. If set, the parameters of the lowest error are returned.
         validate_every: The epochs between calls to `validate`. The last epoch that runs is always validated.
-        devices: The devices to split each batch over: by default those of all processes.
+        devices: The devices to split each batch over: by default all devices of all processes.
         measure: Gives further metrics of the parameters after each epoch, as `diagnostics` does.
 
     Returns:
@@ -115,8 +117,7 @@ def train(
         >>> bool((params["visible_bias"] > 0.5).all())
         True
     """
-    if validate_every < 1:
-        raise ValueError(f"validate_every must be at least 1, not {validate_every}.")
+    check_counts(batch_size=batch_size, repeats=repeats, validate_every=validate_every)
     is_watched = bool(monitor or validate or measure)
     monitor = monitor or Monitor()
     params, data = trainable(params), with_arrays(data)
@@ -125,7 +126,7 @@ def train(
     # Host copies, because keys and arrays of one process cannot enter a computation that spans several.
     start_key, order_key, step_key = np.asarray(jax.random.key_data(jax.random.split(key, 3)))
     key_impl = jax.random.key_impl(key if is_key(key) else jax.random.wrap_key_data(key))
-    start, run_chunk = compiled(Plan(objective, optimiser, feed.layout, key_impl))
+    start, run_chunk = compiled(Plan(objective, optimiser, (id(objective), id(optimiser)), feed.placement, key_impl))
     first = start(start_key, feed.replicate(params), feed.chunk(np.arange(feed.count), 0))
     best = (math.inf, first.params) if validate else None
     state = monitor.resume(host_copy(TrainState(0, first.params, first.optimiser, first.carry, best)))
@@ -136,7 +137,7 @@ def train(
         for chunk in feed.epoch(np.random.default_rng([*order_key, epoch]).permutation(feed.count)):
             moving, total, is_finite = run_chunk(step_key, np.int32(epoch * feed.steps), moving, chunk)
             totals.append(total)
-            _check(pending)  # The chunk before, so that the device has work while the host waits.
+            _check(pending)  # Checks the chunk before, so that the device has work while the host waits.
             pending = epoch, is_finite
         if not is_watched and epoch + 1 < epochs:
             continue

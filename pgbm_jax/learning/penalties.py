@@ -32,7 +32,7 @@ def lasso(model: Term, rate: float) -> optax.GradientTransformation:
     """Adds rate * sign(W) to the gradient of every weight W, which empties a filter where the data gives it no use.
 
     Args:
-        model: The energy. Its weights are those of `weight_decay`.
+        model: The energy. The same parameters count as weights as for `weight_decay`.
         rate: The strength of this L1 penalty.
 
     Example:

@@ -12,9 +12,11 @@ from jax import Array
 from pgbm_jax.energy import draws, graph
 from pgbm_jax.energy.blocks import State
 from pgbm_jax.energy.conditioned import Conditioned
-from pgbm_jax.energy.evidence import aligned
+from pgbm_jax.energy.evidence import select
 from pgbm_jax.energy.units import Statistics, Value
+from pgbm_jax.energy.validation import check_counts
 from pgbm_jax.inference.exact import free_energy_by_state
+from pgbm_jax.inference.paths import neutral_base
 from pgbm_jax.inference.tempering import even_betas, run_ladder, swap_rates
 from pgbm_jax.inference.variational import run_mean_field
 
@@ -110,7 +112,7 @@ class NegativePhase(abc.ABC):
         """Samples the model.
 
         Args:
-            key: This step's own.
+            key: The random key of this step.
             data: The model, its parameters and the batch.
             posterior: What `inference` found for the batch.
             inference: The objective's positive phase.
@@ -162,7 +164,7 @@ class ContrastiveDivergence(NegativePhase):
         if not self.sampled_share:
             return mean
         is_sampled = draws.uniform(jax.random.fold_in(data.keys(key)[name], 1), data.shape(name)) < self.sampled_share
-        return jax.tree.map(lambda first, second: jnp.where(aligned(is_sampled, first), first, second), drawn, mean)
+        return select(is_sampled, drawn, mean)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -174,8 +176,8 @@ class PersistentChains(NegativePhase):
     Attributes:
         steps: Sweeps for each update.
         chains: How many chains there are, whatever the batch size. By default, as many as the first batch has rows.
-        restarts: The share of the chains that begin again at each update, from units without a preference. The model
-            then learns to lead noise to the data, at a small cost in likelihood.
+        restarts: The share of the chains that begin again at each update, from noise. The model then learns to
+            lead noise to the data, at a small cost in likelihood.
     """
 
     steps: int = 1
@@ -183,7 +185,7 @@ class PersistentChains(NegativePhase):
     restarts: float = 0.0
 
     def __post_init__(self) -> None:
-        _check_counts(steps=self.steps, chains=self.chains)
+        check_counts(steps=self.steps, chains=self.chains)
 
     def init(self, key: Array, data: Conditioned) -> State:
         rows = data.with_rows(self.chains) if self.chains else data
@@ -211,7 +213,7 @@ class ParallelTempering(NegativePhase):
     It reports the "swap_rate" of neighbouring temperatures, and their "least_swap_rate". Near 0, add temperatures.
 
     Attributes:
-        temperatures: How many there are, from the model itself to units without a preference.
+        temperatures: The length of the ladder, which runs from the model itself to independent noise.
         steps: Sweeps for each update.
         chains: The chains at each temperature. By default, as many as the first batch has rows.
     """
@@ -221,7 +223,7 @@ class ParallelTempering(NegativePhase):
     chains: int | None = None
 
     def __post_init__(self) -> None:
-        _check_counts(steps=self.steps, chains=self.chains)
+        check_counts(steps=self.steps, chains=self.chains)
 
     def init(self, key: Array, data: Conditioned) -> State:
         chains = PersistentChains(chains=self.chains).init(key, data)
@@ -245,11 +247,5 @@ def _unclamped_rung(data: Conditioned, ladder: State) -> Conditioned:
 def _restarted(key: Array, unclamped: Conditioned, chains: State, share: float) -> State:
     choice_key, noise_key = jax.random.split(key)
     is_chosen = draws.uniform(choice_key, unclamped.batch_shape) < share
-    noise = {**chains, **unclamped.samples(noise_key, {name: unclamped.neutral(name) for name in unclamped.free})}
-    return jax.tree.map(lambda new, old: jnp.where(aligned(is_chosen, new), new, old), noise, dict(chains))
-
-
-def _check_counts(**counts: int | None) -> None:
-    for name, count in counts.items():
-        if count is not None and count < 1:
-            raise ValueError(f"{name} must be at least 1, not {count}.")
+    noise = {**chains, **unclamped.samples(noise_key, neutral_base(unclamped))}
+    return select(is_chosen, noise, dict(chains))

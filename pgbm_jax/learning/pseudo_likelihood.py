@@ -26,8 +26,8 @@ class PseudoLikelihood(EnergyObjective):
     Attributes:
         model: The energy.
         context: Blocks that are read and not explained, as for `Contrastive`.
-        units: How many units of each block are scored in a row, for an estimate.
-        sweeps: Those of mean-field, for an estimate.
+        units: How many units of each block an estimate scores in a row.
+        sweeps: The mean-field sweeps of an estimate.
 
     Example:
         >>> import jax, numpy as np, optax
@@ -54,8 +54,7 @@ class PseudoLikelihood(EnergyObjective):
         if not (names := [name for name in data.observed if name not in data.context]):
             raise ValueError("There is nothing to model: a batch must give some block that is not in the context.")
         keys = data.keys(key)
-        totals = jax.tree.reduce(
-            jnp.add, [log_conditionals(keys[name], data, name, self.units, self.sweeps) for name in names]
-        )
+        by_block = [log_conditionals(keys[name], data, name, self.units, self.sweeps) for name in names]
+        totals = jax.tree.reduce(jnp.add, by_block)
         value = -weighted_mean(totals / jnp.maximum(data.positions(), 1), as_floats(weights) * data.positions())
         return Loss(value, carry, {"pseudo_likelihood_loss": value})

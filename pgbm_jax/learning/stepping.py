@@ -46,8 +46,8 @@ def trainer(objective: Objective, optimiser: optax.GradientTransformation) -> Tr
 
     Args:
         objective: The loss.
-        optimiser: Any Optax optimiser. Those that need them get `value`, `grad`, `value_fn`, `grad_fn` or `obj_fn`,
-            all on the step's own batch and key, and that `batch` itself.
+        optimiser: Any Optax optimiser. If it takes them, it gets `value`, `grad`, `value_fn`, `grad_fn` and `obj_fn`,
+            all on the step's own batch and key, and also the `batch`.
 
     Returns:
         A `Trainer`. Its batches are trees of arrays with a leading axis of rows, such as `{"v": x}` or `Evidence`.
@@ -83,7 +83,7 @@ def trainer(objective: Objective, optimiser: optax.GradientTransformation) -> Tr
             return loss.value, loss
 
         def value_at(params: Params) -> Array:
-            """The loss's level, with the gradient of its value."""
+            """The loss's stand-in, if it has one, with the gradient of the true loss."""
             value, loss = evaluate(params)
             return jax.lax.stop_gradient(level(loss)) + (value - jax.lax.stop_gradient(value))
 

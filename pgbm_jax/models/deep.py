@@ -16,7 +16,7 @@ def dbm(inputs: int, hidden: Sequence[int], *, visible: Unit = _BINARY, dtype: s
         inputs: The size of "v".
         hidden: The size of each layer.
         visible: The kind of the input units.
-        dtype: Of the products, as for `dense`.
+        dtype: The type in which products are computed, as for `energy.dense`.
 
     Returns:
         A model with "visible_bias", and "weights" and "hidden_bias" under each of "layer0", "layer1", ...

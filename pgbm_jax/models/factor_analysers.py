@@ -1,4 +1,4 @@
-"""A clean model for real values."""
+"""A mixture of factor analysers, which is the clean model for restoring real values."""
 
 from pgbm_jax.energy import Block, Categorical, Gaussian, Term, bias, compose, factors, mixture, precision
 
@@ -10,7 +10,7 @@ def factor_mixture(inputs: int, hidden: int, components: int = 1) -> Term:
 
     Args:
         inputs: The size of the Gaussian block "v".
-        hidden: That of the Gaussian factors "h".
+        hidden: The size of the Gaussian factors "h".
         components: The states of the categorical unit "k".
 
     Returns:

@@ -28,7 +28,7 @@ def pgbm(inputs: int, hidden: Sequence[int], *, visible: Unit = _BINARY, dtype: 
         hidden: The size of each component "h0", "h1", ... One of size 0 keeps only its biases, and so models
             independent inputs.
         visible: The kind of the input units. Gaussian ones add a precision for each component, and a switch bias.
-        dtype: Of the products, as for `dense`.
+        dtype: The type in which products are computed, as for `energy.dense`.
 
     Returns:
         A model with an RBM's parameters under each of "component0", "component1", ...
@@ -60,7 +60,7 @@ def supervised_pgbm(
         hidden: As for `pgbm`.
         classes: The states of the one-hot label "y".
         visible: The kind of the input units.
-        dtype: Of the products, as for `dense`.
+        dtype: The type in which products are computed, as for `energy.dense`.
 
     Returns:
         A model with a PGBM's parameters under "features", and the label's under "label".
@@ -93,7 +93,7 @@ def coupled_pgbm(
         edges: Pairs of inputs, as integers of shape [edges, 2]. `energy.lattice_edges` gives those of an image.
         coupling: The starting value of J.
         visible: The kind of the input units.
-        dtype: Of the products, as for `dense`.
+        dtype: The type in which products are computed, as for `energy.dense`.
 
     Returns:
         A model with a PGBM's parameters under "features", and J under "bonds", of shape [edges].
@@ -123,12 +123,12 @@ def convolutional_pgbm(
     The switches have a bias, which decides them where a map is empty.
 
     Args:
-        channels: Those of "v". The switches "z" have values of shape [height, width, components].
-        filters: How many each component has. One with 0 keeps only its biases.
+        channels: The channels of "v". The switches "z" have values of shape [height, width, components].
+        filters: The number of filters in each component. A component with 0 keeps only its biases.
         size: The filters' side, for all components or for each.
         pool: The side of the pools, likewise. In a pool at most one unit of a filter is on. At 1 there are none.
         visible: The kind of the input units.
-        dtype: Of the products, as for `dense`.
+        dtype: The type in which products are computed, as for `energy.dense`.
         axes: 2 for images, or 1 for signals [length, channels], which have no pools.
 
     Returns:
@@ -161,7 +161,7 @@ def implicit_mixture(inputs: int, hidden: Sequence[int], *, visible: Unit = _BIN
         inputs: The size of "v".
         hidden: The size of each component.
         visible: The kind of the input units.
-        dtype: Of the products, as for `dense`.
+        dtype: The type in which products are computed, as for `energy.dense`.
 
     Returns:
         A model with the parameters of a `pgbm`. Train it with `learning.MixturePosterior`.

@@ -32,7 +32,7 @@ def potts(units: int, states: int, edges: ArrayLike, coupling: float = 0.0) -> T
 
     Args:
         units: The size of "s", whose values are one-hot, of shape [units, states].
-        states: How many each unit has.
+        states: The number of states of a unit.
         edges: Integers of shape [edges, 2], as from `energy.lattice_edges`.
         coupling: The starting value of J, in units of the temperature.
 
@@ -56,7 +56,7 @@ def dense_potts(sites: int, states: int) -> Term:
 
     Args:
         sites: The size of "s", whose values are one-hot, of shape [sites, states].
-        states: How many each site has.
+        states: The number of states of a site.
 
     Returns:
         A model with b under "bias", of shape [sites, states], and a symmetric A under "couplings", as for `quadratic`.

@@ -12,7 +12,7 @@ from pgbm_jax.energy.blocks import State
 from pgbm_jax.energy.chromatic.local_fields import LocalField, Sweeping
 from pgbm_jax.energy.terms import Params
 
-# No other term comes near it, so the other states' probability is exactly 0, and it adds exactly nothing.
+# This outweighs every other term, so the other states have a probability of exactly 0, and add no energy.
 _PENALTY = 1e8
 
 

@@ -27,7 +27,7 @@ def rbm(inputs: int, hidden: int, *, visible: Unit = _BINARY, dtype: str = "floa
         inputs: The size of "v".
         hidden: The size of "h".
         visible: The kind of the input units.
-        dtype: Of the products, as for `dense`.
+        dtype: The type in which products are computed, as for `energy.dense`.
 
     Returns:
         A model with the parameters "weights", "hidden_bias", "visible_bias" and, if Gaussian, "precision".
@@ -56,7 +56,7 @@ def discriminative_rbm(
         hidden: The size of "h".
         classes: The states of the one-hot label "y".
         visible: The kind of the input units.
-        dtype: Of the products, as for `dense`.
+        dtype: The type in which products are computed, as for `energy.dense`.
 
     Returns:
         A model with an RBM's parameters under "features", and U and d under "label".
@@ -84,7 +84,7 @@ def conditional_rbm(inputs: int, hidden: int, context: int, *, visible: Unit = _
         hidden: The size of "h".
         context: The size of "u", which may hold any real numbers.
         visible: The kind of the input units.
-        dtype: Of the products, as for `dense`.
+        dtype: The type in which products are computed, as for `energy.dense`.
 
     Returns:
         A model with an RBM's parameters under "features", and A and B under "to_visible" and "to_hidden".
@@ -116,12 +116,12 @@ def convolutional_rbm(
     See Lee, Grosse, Ranganath and Ng (2009).
 
     Args:
-        channels: Those of "v".
+        channels: The channels of "v".
         filters: The channels of "h", which has the height and width of "v".
         size: The filters' side.
         pool: The side of the pools, in each of which at most one unit of a filter is on. At 1 there are none.
         visible: The kind of the input units.
-        dtype: Of the products, as for `dense`.
+        dtype: The type in which products are computed, as for `energy.dense`.
         axes: 2 for images, or 1 for signals of shape [length, channels].
 
     Returns:

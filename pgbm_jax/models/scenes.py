@@ -32,8 +32,8 @@ def scene_pgbm(channels: int, *, adaptation: float = 3.0, coupling: float = 1.5,
     fully connected CRF.
 
     Args:
-        channels: Those of "v", whose vectors should have a mean square of 1. The switches are "z".
-        adaptation: a. At 0 the model has no "adapted".
+        channels: The channels of "v", whose vectors should have a mean square of 1. The switches are "z".
+        adaptation: The strength a. At 0 the model has no part "adapted".
         coupling: J, for the normalised kernel k of `energy.affinity`. At 0 the model has no "bonds".
         likeness: k falls by a factor of e as the cosine of two vectors falls by this.
 
@@ -68,7 +68,7 @@ def pixel_switches(reaches: Sequence[int], coupling: float, width: float) -> Ter
 
     Args:
         reaches: Each pixel is joined to its eight neighbours at each of these distances.
-        coupling: J.
+        coupling: The strength J.
         width: The distance between colours at which the kernel k falls off.
 
     Returns:

@@ -14,7 +14,7 @@ def split_rbm(rbm_params: Params, ranking: np.ndarray, params: Params) -> Params
     Args:
         rbm_params: The parameters of a trained `rbm` or `convolutional_rbm`.
         ranking: The indices of its hidden units, the most relevant first.
-        params: Those of the gated model, which tell the sizes.
+        params: The gated model's starting parameters, which give the components' sizes.
 
     Example:
         >>> import jax, numpy as np
@@ -47,7 +47,7 @@ def rbm_from_mixture(means: np.ndarray, shares: np.ndarray, variance: float) -> 
     Args:
         means: The centres, of shape [components, inputs].
         shares: The components' probabilities, of shape [components].
-        variance: That of every component, along every axis.
+        variance: The variance of every component, along every axis.
 
     Example:
         >>> import numpy as np

@@ -49,7 +49,7 @@ def read_weights(folder: Path) -> dict[str, np.ndarray]:
 
 
 def weights_digest(folder: Path) -> str:
-    """The SHA-256 of model.safetensors. Shards have that of the one file which they would make."""
+    """The SHA-256 of model.safetensors. For shards, it is that of the single file that they would make."""
     from safetensors.numpy import save
 
     if (folder / _WEIGHTS).is_file():

@@ -106,8 +106,8 @@ class CPGDN(nnx.Module):
         below: The CDBN.
         projection: Maps the CDBN's channels to the gate's. With None, the gate reads the pooled maps as they are.
         gate: The top layer, with its `model` and `params`.
-        sweeps: Its mean-field sweeps.
-        temperature: Its output is 1 - P(irrelevant) ** (1 / temperature), which above 1 saturates later.
+        sweeps: The gate's mean-field sweeps.
+        temperature: The output is 1 - P(irrelevant) ** (1 / temperature), which above 1 saturates later.
     """
 
     def __init__(
@@ -165,7 +165,7 @@ class CPGDN(nnx.Module):
         """
         plan = _as_layer(gate, "gate")
         maps, present = _checked(maps, present)
-        # All that can be checked is, before any layer trains.
+        # Mistakes are refused before any layer trains.
         layers: Any = below.layers if isinstance(below, CDBN) else below
         models = [layer if isinstance(layer, Term) else layer.model for layer in layers]
         _check_channels(models if projection is not None else [*models, plan.model], maps.shape[-1])

@@ -44,7 +44,7 @@ class Dinov2(nnx.Module):
         self.norm = _Norm(weights, "layernorm")
 
     def __call__(self, images: Array) -> tuple[Array, Array]:
-        """The tokens of some images. Those of the registers are dropped, as they describe no place.
+        """The tokens of some images. Register tokens are dropped, as they describe no place.
 
         Args:
             images: RGB values in [0, 1], [batch, height, width, 3]. Both sides must be multiples of `patch`.
@@ -55,7 +55,7 @@ class Dinov2(nnx.Module):
         return self.with_attention(images)[:2]
 
     def with_attention(self, images: Array) -> tuple[Array, Array, Array]:
-        """The same, and where the class token looks in the last layer: maps [batch, rows, columns] with a mean of 1."""
+        """The tokens, and the class token's attention in the last layer: maps [batch, rows, columns] of mean 1."""
         rows, columns = self._grid(images.shape)
         count = len(images)
         pixels = ((images - _PIXEL_MEAN) / _PIXEL_DEVIATION).reshape(count, rows, self.patch, columns, self.patch, 3)

@@ -1,6 +1,5 @@
 """A convolutional PGBM (Sohn, Zhou, Lee and Lee, 2013) as a layer of any Flax network."""
 
-import math
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -10,6 +9,7 @@ from jax import Array
 
 from pgbm_jax import models
 from pgbm_jax.energy import Bernoulli, ContinuousBernoulli, Evidence, Gaussian, Unit
+from pgbm_jax.energy.validation import check_counts
 from pgbm_jax.inference import mean_field
 from pgbm_jax.networks.layer import EnergyModule, Layer
 
@@ -26,7 +26,7 @@ class GatedConv(EnergyModule):
         out_features: The relevant filters, whose probabilities are the output.
         kernel_size: `(size,)` for signals, or `(size, size)` for images. As in Flax, a plain number is for signals.
         irrelevant_features: The irrelevant filters. By default as many as the relevant ones.
-        sweeps: Those of mean-field.
+        sweeps: The mean-field sweeps.
         visible: The kind of the input units. The start suits inputs of mean 0 and variance 1, or for Bernoulli
             units inputs in [0, 1].
         rngs: Decides the starting filters.
@@ -54,8 +54,7 @@ class GatedConv(EnergyModule):
         sides = np.atleast_1d(kernel_size).tolist()
         if len(sides) not in (1, 2) or len(set(sides)) > 1:
             raise ValueError(f"kernel_size must be (size,) for signals or (size, size) for images, not {kernel_size}.")
-        if min(in_features, out_features, sweeps, *sides) < 1:
-            raise ValueError("in_features, out_features, kernel_size and sweeps must each be at least 1.")
+        check_counts(in_features=in_features, out_features=out_features, kernel_size=sides[0], sweeps=sweeps)
         filters = out_features, out_features if irrelevant_features is None else irrelevant_features
         model = models.convolutional_pgbm(in_features, filters, sides[0], visible=visible, axes=len(sides))
         mean, variance = (0.5, 0.25) if isinstance(visible, Bernoulli | ContinuousBernoulli) else (0.0, 1.0)
@@ -81,16 +80,21 @@ class GatedConv(EnergyModule):
 
         Only its gradient means anything. It draws from the stream "sampling", or else from the default one.
         """
+        _check_not_empty(inputs)
         rank = self.model.block("v").rank
-        batch_shape = inputs.shape[:-rank]
         if present is not None and jnp.shape(present) != inputs.shape[:-1]:
             raise ValueError(f"present needs the shape {inputs.shape[:-1]}, not {jnp.shape(present)}.")
-        rows = jnp.reshape(inputs, (math.prod(batch_shape), *inputs.shape[-rank:]))
+        rows = jnp.reshape(inputs, (-1, *inputs.shape[-rank:]))
         batch = Evidence({"v": rows}, present=None if present is None else jnp.reshape(present, rows.shape[:-1]))
         objective, key = self.layer.chosen_objective(), rngs.sampling()
-        return objective.loss(
-            key, self.params, objective.init(key, self.params, batch), batch, jnp.ones(len(rows))
-        ).value
+        carry = objective.init(key, self.params, batch)
+        return objective.loss(key, self.params, carry, batch, jnp.ones(len(rows))).value
 
     def _posterior(self, inputs: Array, present: Array | None) -> dict[str, Array]:
+        _check_not_empty(inputs)
         return mean_field(self.model, self.params, Evidence({"v": inputs}, present=present), sweeps=self.sweeps)
+
+
+def _check_not_empty(inputs: Array) -> None:
+    if 0 in np.shape(inputs):
+        raise ValueError(f"GatedConv needs at least one example and one position, not the shape {np.shape(inputs)}.")

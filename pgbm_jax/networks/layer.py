@@ -35,7 +35,7 @@ class Layer:
         activity: The share of its pools in which a filter should be on.
         sweeps: Mean-field sweeps, if the layer is gated.
         training: A recipe's own `TrainingStage`, in place of the epochs, the batch size, the rate and the decay.
-        objective: Takes the place of CD-1 with that sparsity, and of the loss on any hints.
+        objective: Replaces CD-1 with its sparsity target, and the loss on any hints.
         optimiser: Takes the place of Adam and the decay.
         start: The first parameters. By default they come from `initial_params`.
         name: The name of its stage. By default "layer-1", "layer-2" and so on, and "gate".
@@ -95,7 +95,7 @@ class Layer:
         return jax.tree.map(lambda array: np.asarray(array, np.float32), params)
 
     def params_for_moments(self, key: Array, mean: np.ndarray, variance: np.ndarray) -> Params:
-        """The same, given each channel's mean and variance. The key may be traced."""
+        """`initial_params` for a given mean and variance of each channel. The key may be traced."""
         filters = {}
 
         def with_inputs(term: Term, params: Params) -> Params:
@@ -137,7 +137,7 @@ class Layer:
         return rows.mean(0, float), np.maximum(rows.var(0, float), _LEAST_MOMENT)
 
     def chosen_objective(self, is_hinted: bool = False) -> learning.Objective:
-        """`objective`, or else the default."""
+        """`objective`, or by default sparse CD-1, plus `SwitchGuidance` if there are hints."""
         if self.objective:
             return self.objective
         hidden = hidden_blocks(self.model)

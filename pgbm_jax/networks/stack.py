@@ -21,7 +21,7 @@ class DeepStack(nnx.Module):
         classes: The number of scores.
         input_dropout: The share of the features to drop in training.
         dropout: The share of the hidden units to drop.
-        dtype: Of the products, as for `dense`.
+        dtype: The type in which products are computed, as for `energy.dense`.
         rngs: Decides the starting weights.
 
     Example:

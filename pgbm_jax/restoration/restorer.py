@@ -13,7 +13,7 @@ from pgbm_jax.energy.terms import Params
 _VALUES_AT_ONCE = 2**20  # Over all components, so that a chunk's memory does not grow with the model.
 _MOST_AT_ONCE = 32
 _STARTS_OF_SIGNALS = 8
-_FARTHEST = 1e4  # In spans. Values are clipped here, so that no square overflows.
+_FARTHEST = 1e4  # Values are clipped to this size, so that no square overflows.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,14 +21,14 @@ class Restorer:
     """The robust form of `models.factor_mixture`, for examples that were scaled to about [0, 1].
 
     Attributes:
-        shape: Of an example: [length], [height, width] or [height, width, channels].
-        params: Those of `model`.
+        shape: The shape of an example: [length], [height, width] or [height, width, channels].
+        params: The parameters of `model`.
         clutter: The share of clutter to expect.
         behind: Whether clutter may lie behind.
         denoises: Whether clean examples were found to have white noise, which is then taken off too.
-        second_cost: A vague model must be slow to call values clutter, or it would harm clean examples. Below 1, a
-            second pass is made at this share of the emission's cost.
-        usual_share: That pass counts only where it switches off more than this share, which clean examples stay below.
+        second_cost: A model with wide variances pays a cost for each value that it calls clutter, to protect clean
+            examples. If this is below 1, a second pass is made at this share of the cost.
+        usual_share: The second pass counts only for an example in which it switches off more than this share.
     """
 
     shape: tuple[int, ...]

@@ -1,7 +1,7 @@
 """Learning a clean model from examples that may be cluttered, by cross-fitted EM.
 
 Each round fits factor analysers to the examples as they were last restored, and restores them again. An example is
-restored by a fit that left it out, so that its own clutter never vouches for it. The rank grows from round to round,
+restored by a fit that left it out, so that fit cannot have learned its clutter. The rank grows from round to round,
 so gross clutter is gone before there are factors that could learn it.
 """
 
@@ -35,14 +35,14 @@ _MOST_ROWS = 5000
 _ROWS_PER_COMPONENT = 20
 _LEAST_ROWS = 5  # The mean of a smaller cluster would all but give its rows away.
 _MOST_COMPONENTS = 40
-_POOLED_SHARE = 0.3  # Of each value's variance, so that one which hardly varied in training may still do so.
+_POOLED_SHARE = 0.3  # Shrinks each value's variance towards their mean, in case it hardly varied in training.
 _WIDER = (0.01, 6, 60)  # The noise's variance at each scale, over the mean of the clean model's.
 _SCALE_COUNTS = (1, 0.3, 0.3)  # The prior counts of those scales, for each unit.
 _SECOND_COSTS = (0.0, 0.18, 0.36)
 _MOST_HARM = 0.05  # The share of a clean example that a second pass may switch off.
 _ROWS_TRIED = 128
 _NEW_LIGHT = 0.015  # A deviation that new images have on top of what training showed.
-_FLAT_SHARE = 0.15  # Prior counts in a histogram, for each pixel. A dark face would else be its own clutter.
+_FLAT_SHARE = 0.15  # Prior counts in a histogram, for each pixel. Without them a dark face is called clutter.
 _ORDINARY_MISS = 4  # In standard deviations.
 _CAUTION = 1.4  # A factor on the cost of that miss, since some clean examples are far from ordinary.
 _LEAST_IN_IMAGES = 2e-3**2  # The variance of half a level of 8 bits.
@@ -67,9 +67,9 @@ def fit_restorer(
             clean values lie in about [0, 1]. NaN marks what is missing. At most 5,000 are used.
         labels: Each example's class, below `classes`, which are then the components. Without them, cross-validation
             chooses between one component and clusters.
-        classes: How many there are.
+        classes: The number of classes.
         clutter: The share of clutter to expect, as for `energy.robust`.
-        behind: Whether it may lie behind.
+        behind: Whether clutter may lie behind.
         seed: Decides the folds and the clusters.
 
     Example:
@@ -150,7 +150,7 @@ class _Trainer:
         return rows
 
     def second_pass(self, best: Validated, noise: _Noise) -> tuple[float, float]:
-        """The least cost at which examples that were left out keep most values, and the most that one loses."""
+        """The lowest cost at which held-out examples keep most values, and the largest share that one of them loses."""
         restorer, held = self._padded(best.folds[0], best.design, noise), np.flatnonzero(self.folds == 0)
         held = held[:: math.ceil(len(held) / _ROWS_TRIED)]
         for cost in _SECOND_COSTS if noise.cost else ():
@@ -160,11 +160,11 @@ class _Trainer:
         return 1.0, 1.0
 
     def _padded(self, analysers: Analysers, design: Design, noise: _Noise) -> Restorer:
-        """With the most factors that it could have, so that all rounds share a compiled program."""
+        """A restorer padded to the most factors possible, so that all rounds share a compiled program."""
         return self.restorer(analysers, design, max(design.most_factors(self.x[0].size), 1), noise)
 
     def noise(self, rows: np.ndarray, best: Validated) -> _Noise:
-        """From the misses on the values as seen, in rows that were left out. Clutter hardly moves a median."""
+        """Estimates the noise from the median squared residual of held-out rows, which clutter hardly moves."""
         misses = self.x.reshape(rows.shape) - rows
         for at, analysers in enumerate(best.folds):
             held = self.folds == at
@@ -211,7 +211,7 @@ class _Trainer:
 
 
 def _for_new_images(noise: _Noise, analysers: Analysers, count: int) -> _Noise:
-    """Light may fall further out than in training, and loadings from few images then miss most where they are large."""
+    """Widens the variances for lighting that training never showed, and for the loadings' own sampling error."""
     explained = np.square(analysers.axes * analysers.spreads[..., None]).sum(1).mean(0)
     unsure = explained * len(analysers.axes) / count
     return dataclasses.replace(noise, variance=noise.variance + unsure + _NEW_LIGHT**2)
@@ -220,7 +220,7 @@ def _for_new_images(noise: _Noise, analysers: Analysers, count: int) -> _Noise:
 def _cost(variance: float) -> float:
     """What a value must pay to be clutter, so that an ordinary miss is never as well explained by uniform clutter.
 
-    It is 0 for a model that is sharp beside the span. A vague one would else have all its values switched off.
+    It is 0 if the variance is small beside the span. Without it, a model of wide variance would switch all values off.
     """
     densities = stats.norm.pdf(_ORDINARY_MISS * math.sqrt(variance), scale=np.sqrt(variance * (1 + np.array(_WIDER))))
     return _CAUTION * max(0.0, -math.log(np.average(densities, weights=_SCALE_COUNTS)))

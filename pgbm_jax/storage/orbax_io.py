@@ -1,4 +1,4 @@
-"""Writes and reads named arrays with Orbax, which is imported only then. A stop waits, or its threads would go on."""
+"""Writes and reads named arrays with Orbax, which is imported on first use. Signals wait until its threads end."""
 
 import contextlib
 import errno
@@ -55,7 +55,7 @@ def _plainly_named(folder: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def _merged(folder: Path) -> Iterator[Path]:
-    """A whole copy of a save that Orbax left unmerged under such a path. Its one writer's part has every array."""
+    """A merged copy of a save that Orbax left in parts, because its path looked like a pattern."""
     with tempfile.TemporaryDirectory() as copy:
         for part in (folder, *folder.glob("ocdbt.process_*")):
             shutil.copytree(part, copy, dirs_exist_ok=True)

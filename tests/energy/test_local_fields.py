@@ -23,6 +23,8 @@ from pgbm_jax.energy import (
     compose,
     conditional,
     lattice_edges,
+    mixture,
+    pairwise,
     quadratic,
 )
 from tests.tiny import random_params
@@ -62,6 +64,8 @@ MODELS = {
     "gaussian": quadratic(block(Gaussian())),
     "affinity": compose(all=affinity(block(Categorical(3)), PLACES, damping=None), own=bias(block(Categorical(3)))),
     "held open": models.held_open(models.coupled_pgbm(UNITS, (2, 2), lattice_edges((UNITS,)))),
+    "mixture of edges": mixture(pairwise(block(Categorical(17)), lattice_edges((UNITS,))), K),
+    "mixture of matrices": mixture(quadratic(block(Spin())), K),
     "edges": models.potts(UNITS, 3, lattice_edges((UNITS,), periodic=True)),
 }
 

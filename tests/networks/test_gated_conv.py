@@ -81,3 +81,11 @@ def test_other_kernels_and_inputs_are_refused():
         GatedConv(2, 3, (3, 5), rngs=nnx.Rngs(0))
     with pytest.raises(ValueError, match="'v'"):
         GatedConv(2, 3, 3, rngs=nnx.Rngs(0))(np.ones((4, 9, 5)))
+
+
+@pytest.mark.parametrize("shape", [(0, 9, 2), (4, 0, 2)])
+def test_an_empty_batch_is_refused(shape):
+    gate = GatedConv(2, 3, 3, rngs=nnx.Rngs(0))
+    for call in (gate, gate.switches, lambda x: gate.loss(x, rngs=nnx.Rngs(0))):
+        with pytest.raises(ValueError, match="at least one example and one position"):
+            call(np.ones(shape))

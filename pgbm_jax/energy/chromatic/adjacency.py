@@ -1,4 +1,4 @@
-"""Tables of each colour's units and their neighbours, so that updating a colour costs only its own edges.
+"""Each colour's units and their neighbours, so that updating a colour costs only its own edges.
 
 The adjacency is in sliced ELLPACK form: units are sorted by degree, and each band is padded to its highest.
 """
@@ -20,7 +20,7 @@ from pgbm_jax.energy.topology import Edges
 UNROLLED_COLOURS = 8
 """More colours than this go in a loop, which compiles once for all of them."""
 _MOST_PADDING = 1.5  # Slots for each edge of a band. Less padding means more bands, each of which is compiled.
-_FREE_SLOTS = 600  # So many empty slots in a band cost less than another kernel's launch and compilation.
+_FREE_SLOTS = 600  # This many empty slots in a band cost less than another kernel's launch and compilation.
 _SLOTS_AT_ONCE = 6  # XLA's CPU backend vectorises a written-out sum of this many gathers, and no reduction over them.
 _SLOTS_WITHOUT_LOOP = 16
 FROM_ZERO = {"allow_negative_indices": False}
@@ -150,7 +150,7 @@ BySlot = dict[Table, list[Array]]
 
 
 def weights_by_slot(ordering: Ordering, edges: Edges, weights: Array) -> BySlot:
-    """Those of a small graph, to gather once for many steps. A large one would need more memory than that is worth."""
+    """The weights of a small graph, gathered once for many steps. For a large graph they would take too much memory."""
     tables = [ordering.tables[0]] if ordering.is_small else []
     return {table: [band.weights(weights) for band in ordering.bands(table, edges)] for table in tables}
 
@@ -187,7 +187,7 @@ def _field(band: Band, weights: Array, row: int | Array, packed: Array) -> Array
 
 
 def _slots(band: Band, weights: Array, rank: int, length: int, group: int | Array) -> tuple[Array, Array]:
-    """The weights and the neighbours in one group of so many slots. Groups are numbered through all colours."""
+    """The weights and the neighbours in one group of `length` slots. Groups are numbered through all colours."""
     parts = (part.reshape(-1, length, part.shape[-1]) for part in (weights, unfolded(band.others)))
     own, others = (jax.lax.dynamic_index_in_dim(part, group, 0, False, **FROM_ZERO) for part in parts)
     return jnp.expand_dims(own, range(2, rank + 1)), others
@@ -198,12 +198,12 @@ def _groups(slots: int) -> int:
 
 
 def rows(array: Array, indices: Array) -> Array:
-    """`array[indices]`, where all of those are in bounds."""
+    """`array[indices]`, for indices that are all in bounds."""
     return array.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def unfolded(indices: np.ndarray) -> Array:
-    """Indices that the compiler does not look through, as it would take minutes to for a large graph."""
+    """Indices that are hidden from constant folding, which would take minutes for a large graph."""
     return jax.lax.optimization_barrier(jnp.asarray(indices))
 
 

@@ -12,7 +12,7 @@ from scipy.sparse import csgraph
 from pgbm_jax.energy.topology import AllPairs, Edges, Graph, Offsets
 
 SMALL_GRAPH = 2**16
-"""Up to so many ends of edges, compiling takes longer than thousands of sweeps, so all colours get one shape."""
+"""With this few ends of edges, compiling takes longer than thousands of sweeps, so all colours get one shape."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -22,7 +22,7 @@ class Colouring:
     Attributes:
         colours: Each unit's colour, in the shape of one example's units.
         count: How many colours there are.
-        damping: That of parallel mean-field, or None to update one colour at a time.
+        damping: The damping of parallel mean-field, or None to update one colour at a time.
         degrees: How many edges each unit has, if all the block's graphs are lists of edges.
         is_sequential: Whether each unit is a colour, numbered as `ravel` does.
     """
@@ -71,7 +71,7 @@ def _stripes(offsets: list[tuple[int, ...]], shape: tuple[int, ...]) -> tuple[np
 
 
 def _bipartition(adjacency: sparse.csr_array) -> np.ndarray | None:
-    """The 2-colouring of a bipartite graph. It is one if no walk of odd length leads from a unit back to itself."""
+    """The 2-colouring of a bipartite graph, or None if a walk of odd length leads from a unit back to itself."""
     by_parity = sparse.block_array([[None, adjacency], [adjacency, None]])
     even, odd = csgraph.connected_components(by_parity, directed=False)[1].reshape(2, -1)
     return None if (even == odd).any() else (even > odd).astype(np.int32)
@@ -91,7 +91,7 @@ def _greedy(adjacency: sparse.csr_array) -> np.ndarray:
 
 
 def _balanced(adjacency: sparse.csr_array, colours: np.ndarray) -> np.ndarray:
-    """Moves units out of the larger colours, which leaves less to pad. Those of high degree stay together."""
+    """Moves units out of the larger colours, which leaves less to pad. Units of high degree stay together."""
     sizes = np.bincount(colours)
     for unit in np.argsort(np.diff(adjacency.indptr), kind="stable").tolist() * 2:
         if sizes[colours[unit]] <= math.ceil(sizes.mean()):

@@ -17,12 +17,12 @@ _LEAST_GATHERED_STATES = 8  # A product does as many times the work as a unit ha
 
 
 def dense_field(matrices: Array, shares: Array | None, sweeping: ByTile) -> LocalField:
-    """Of E = x'Ax / 2 between different units, for A [count, entries, entries] under `shares` [*batch, count]."""
+    """The field of E = x'Ax / 2 between different units. `shares` [*batch, count] mix A [count, entries, entries]."""
     unit, width = sweeping.unit, math.prod(sweeping.unit.event_shape)
     size = sweeping.length * width
 
     def weights_of(first: Array) -> Array:
-        """Tile by tile, the transposition stays in the cache."""
+        """One tile's symmetrised weights. Transposing a tile at a time stays within the cache."""
         across, down = (jax.lax.dynamic_slice_in_dim(matrices, first * width, size, axis) for axis in (1, 2))
         is_own = jnp.arange(matrices.shape[1])[:, None] // width == first + jnp.arange(size) // width
         return jnp.where(is_own, 0, across.mT + down) / -2

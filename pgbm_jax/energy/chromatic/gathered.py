@@ -112,7 +112,7 @@ class Gathered(Sliced):
 
 
 def _scattered(packed: Statistics, updated: Statistics, visit: Visit) -> Statistics:
-    """XLA's CPU backend fuses the draw into an update of a slice, unvectorised, but not into a scatter."""
+    """`put` as a scatter. XLA's CPU backend would fuse the draw into an update of a slice, and not vectorise it."""
     if updated[0].size < _LEAST_SCATTERED:
         return put(packed, updated, visit)
     positions = visit.first + unfolded(np.arange(visit.length, dtype=np.int32))

@@ -1,4 +1,4 @@
-"""What all layouts share."""
+"""The base classes of layouts, which hold a coupled block during its sweeps."""
 
 import abc
 import functools
@@ -17,7 +17,7 @@ from pgbm_jax.energy.chromatic.adjacency import FROM_ZERO, UNROLLED_COLOURS
 from pgbm_jax.energy.chromatic.colouring import Colouring
 from pgbm_jax.energy.chromatic.local_fields import LocalField
 from pgbm_jax.energy.clamped import Clamped
-from pgbm_jax.energy.evidence import aligned
+from pgbm_jax.energy.evidence import select
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.energy.units import Bernoulli, Categorical, Gaussian, Spin, Statistics, Switch, Unit
 
@@ -41,7 +41,7 @@ def loop(step: Callable[[Any, Any], Any], carried: Any, numbers: Sequence[int], 
 
 
 class Layout(abc.ABC):
-    """One block's way of being swept.
+    """How one coupled block is stored, read and updated during sweeps.
 
     Attributes:
         unit: The kind of unit whose statistics it holds.
@@ -60,7 +60,7 @@ class Layout(abc.ABC):
         return packed
 
     def narrow(self, packed: Statistics) -> Statistics:
-        """Draws, in the fewest bytes that hold them."""
+        """Drawn statistics, in the narrowest type that holds them."""
         return packed
 
     def batch_axis(self, packed: Array) -> int:
@@ -72,7 +72,7 @@ class Layout(abc.ABC):
         return per_unit.reshape(*self.clamped.batch_shape, -1).sum(-1)
 
     def hold(self, state: State) -> None:
-        """Promises that the other blocks stay as in `state`, so that what they add is worked out only now."""
+        """Promises that the other blocks stay as in `state`, so that their field can be computed once."""
         del state
 
     @abc.abstractmethod
@@ -80,18 +80,18 @@ class Layout(abc.ABC):
         """Updates one colour after another. `state` has the other blocks."""
 
     def _keys(self, key: Array | None, steps: int) -> Callable[[Any], Any]:
-        """What gives the key of each step of a sweep, from its number."""
+        """A function from the number of a step within a sweep to its key."""
         if key is None:
             return lambda _: None
         return draws.tabled(key, steps) if takes_seeds(self.unit) else functools.partial(jax.random.fold_in, key)
 
 
 class Sliced(Layout):
-    """Has the units on its first axis, and works out only a slice of them. A place has a `first` and a `length`."""
+    """Has the units on the first axis, and updates a slice at a time. A slice, or place, has a `first` and `length`."""
 
     @abc.abstractmethod
     def _packed_array(self, array: Array) -> Array:
-        """An array that starts with the batch's axes and the block's, as it is held."""
+        """Packs an array that starts with the axes of the batch and of the block."""
 
     def pack(self, statistics: Statistics) -> Statistics:
         return tuple(map(self._packed_array, statistics))
@@ -118,7 +118,7 @@ class Sliced(Layout):
         return LocalField(lambda _, place: take(gradient, place), lambda own, *_: (jnp.zeros(()),) * len(own))
 
     def _evidence(self) -> Statistics | None:
-        """Which units are free, and then the statistics of the others."""
+        """The mask of the free units, followed by the statistics of the clamped ones. None if all units are free."""
         is_padded = self.clamped.present is not None and self.clamped.blocks[self.name].map_rank
         if self.name not in self.clamped.observed and not is_padded:
             return None
@@ -141,6 +141,5 @@ def put(packed: Statistics, updated: Statistics, place: Any) -> Statistics:
 
 
 def settled(updated: Statistics, evidence: Statistics) -> Statistics:
-    """Statistics that are overridden by the same slice of `Sliced._evidence`."""
-    is_free, *seen = evidence
-    return tuple(jnp.where(aligned(is_free, new), new, old) for old, new in zip(seen, updated, strict=True))
+    """Clamps updated statistics to the matching slice of `Sliced._evidence`."""
+    return select(evidence[0], tuple(updated), evidence[1:])

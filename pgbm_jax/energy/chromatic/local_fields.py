@@ -56,7 +56,7 @@ class Sweeping:
         name: The block.
         unit: The kind of unit whose statistics are packed.
         differentiated: Any term's field, by autodiff, from the term, its parameters and the state.
-        constant: The same, but only the gradient at that state, which is then held.
+        constant: As `differentiated`, for a field that stays the same throughout the block's sweep.
     """
 
     name: str
@@ -67,28 +67,28 @@ class Sweeping:
 
 @dataclasses.dataclass(frozen=True)
 class ByColour(Sweeping):
-    """Along lists of edges. Statistics are [units, *batch, *event], in the order of `ordering`."""
+    """A sweep along lists of edges. Statistics are [units, *batch, *event], in the order of `ordering`."""
 
     ordering: Ordering
 
 
 @dataclasses.dataclass(frozen=True)
 class ByTile(Sweeping):
-    """Unit by unit, in tiles of `length` units that start at `firsts`. Statistics are [units, *event, *batch]."""
+    """A sweep in tiles of `length` units that start at `firsts`. Statistics are [units, *event, *batch]."""
 
     firsts: tuple[int, ...]
     length: int
 
 
 class Tile(NamedTuple):
-    """Some units that follow each other.
+    """A run of consecutive units.
 
     Attributes:
         number: Its place in `ByTile.firsts`.
         first: Its first unit.
-        length: How many it has.
+        length: How many units it has.
         states: For categorical units that are being drawn, the number of each unit's state, as [units, *batch].
-        is_one_hot: Whether `states` tell all, which they do not of a start or of evidence that has means.
+        is_one_hot: Whether `states` describe the units in full. They do not if a start or the evidence holds means.
     """
 
     number: Any
@@ -103,5 +103,5 @@ class Tile(NamedTuple):
 
 
 def on_values(field: Array, like: Statistics) -> Statistics:
-    """Natural parameters that act on the first statistic alone."""
+    """Natural parameters with this field on the first statistic, and zeros on any others."""
     return field, *[jnp.zeros_like(field)] * (len(like) - 1)

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -20,7 +21,7 @@ from pgbm_jax.energy.chromatic.local_fields import ByTile, LocalField, Tile
 from pgbm_jax.energy.clamped import Clamped
 from pgbm_jax.energy.units import Categorical, Statistics
 
-# Units in a tile. The work within a tile grows with these, and the passes over the block fall.
+# Units in a tile. Longer tiles mean more work within each, and fewer passes over the block.
 _ON_CPU, _ON_ACCELERATOR = 9, 14
 _MOST_INVERTED_STATES = 32  # The running sum is unrolled, so compile time grows with the states.
 
@@ -58,7 +59,7 @@ class Tiled(Sliced):
         self._held = self._field(state, self._longest)
 
     def _field(self, state: State, most: int) -> tuple[LocalField, ByTile]:
-        """The tiles are of one length, so the last may begin within the one before."""
+        """The field for tiles of up to `most` units. All have one length, so the last may overlap the one before."""
         self.clamped.check([self.name])
         units = self.colouring.count
         length = math.ceil(units / math.ceil(units / most))
@@ -69,50 +70,61 @@ class Tiled(Sliced):
 
     def in_turn(self, state: State, carried: Carried, colours: list[int], key: Array | None, rule: Rule) -> Carried:
         is_whole = colours == list(range(self.colouring.count))
-        field, sweeping = (
-            self._held if self._held and is_whole else self._field(state, self._longest if is_whole else 1)
-        )
-        evidence, key_of, length = self._evidence(), self._keys(key, self.colouring.count), sweeping.length
-        overlap = -self.colouring.count % length
+        held = self._held if is_whole else None
+        field, sweeping = held or self._field(state, self._longest if is_whole else 1)
+        evidence, key_of = self._evidence(), self._keys(key, self.colouring.count)
         unit, states, is_one_hot = self.unit, None, jnp.array(False)
         if type(unit) is Categorical and key is not None:
             states, is_one_hot = _numbers(carried[0]), ((carried[0][0] == 0) | (carried[0][0] == 1)).all()
-            if hardware.is_accelerated():
-                unit = _ByNoise(unit.states)
-            elif unit.states <= _MOST_INVERTED_STATES:
-                unit = _ByState(unit.states)
+            unit = _with_fastest_draw(unit)
 
-        def sweep_tile(carried: tuple[Carried, Any], number: Any) -> tuple[Carried, Any]:
+        def sweep_tile(carried: tuple[Carried, Any], number: Any) -> tuple[tuple[Carried, Any], None]:
             (packed, naturals), states = carried
-            tile = Tile(number, rows(jnp.asarray(sweeping.firsts), number), length, states, is_one_hot)
+            tile = Tile(number, rows(jnp.asarray(sweeping.firsts), number), sweeping.length, states, is_one_hot)
             own = take(packed, tile)
-            if length > 1:  # Taking its field away afterwards would cancel, if weights are large.
+            if tile.length > 1:  # Subtracting the tile's own field afterwards would cancel, if weights are large.
                 packed = put(packed, tuple(map(jnp.zeros_like, own)), tile)
             outer = field.on_place(packed, tile)
             noise = draws.gumbel(key_of(number), own[0].shape) if isinstance(unit, _ByNoise) else None
             noise = jax.lax.optimization_barrier(noise)
 
-            def step(carried: Carried, at: Any) -> Carried:
-                one, place = Tile(at, at, 1), Tile(at, tile.first + at, 1)
-                natural, old = take(outer, one), take(carried[0], one)
-                if field.within_tile and length > 1:
-                    natural = tuple(map(jnp.add, natural, field.within_tile(carried[0], tile, at)))
+            def draw(one: Tile, place: Tile, natural: Statistics, old: Statistics) -> Statistics:
                 own_key = key_of(place.first) if noise is None else self._batch_first((one.of(noise),))[0]
-                updated = rule(unit, own_key, self._batch_first(natural), self._batch_first(old))
-                if evidence:
-                    updated = settled(updated, self._batch_first(take(evidence, place)))
-                new = tuple(jnp.moveaxis(part, self._batch_axes, self._last_axes) for part in updated), natural
-                if overlap and not (isinstance(at, int) and at >= overlap):
-                    is_due = place.first >= number * length
-                    new = jax.tree.map(lambda *both: jnp.where(is_due, *both), new, (old, take(carried[1], one)))
-                return put(carried[0], new[0], one), put(carried[1], new[1], one)
+                new = rule(unit, own_key, self._batch_first(natural), self._batch_first(old))
+                return settled(new, self._batch_first(take(evidence, place))) if evidence else new
 
-            own, natural = loop(step, (own, take(naturals, tile)), range(length), hardware.is_accelerated())
+            own, natural = self._within_tile(field, tile, outer, draw, (own, take(naturals, tile)))
             states = states if states is None else put((states,), (_numbers(own),), tile)[0]
-            return (put(packed, own, tile), put(naturals, natural, tile)), states
+            return ((put(packed, own, tile), put(naturals, natural, tile)), states), None
 
         numbers = np.arange(len(sweeping.firsts)) if is_whole else np.array(colours)
-        return jax.lax.scan(lambda *both: (sweep_tile(*both), None), (carried, states), numbers)[0][0]
+        return jax.lax.scan(sweep_tile, (carried, states), numbers)[0][0]
+
+    def _within_tile(
+        self, field: LocalField, tile: Tile, outer: Statistics, draw: Callable[..., Statistics], carried: Carried
+    ) -> Carried:
+        """Updates a tile's units in turn. `outer` is the field that the rest of the model has on them."""
+        overlap = -self.colouring.count % tile.length
+
+        def step(carried: Carried, at: Any) -> Carried:
+            one, place = Tile(at, at, 1), Tile(at, tile.first + at, 1)  # The unit, in the tile and in the block.
+            natural, old = take(outer, one), take(carried[0], one)
+            if field.within_tile and tile.length > 1:
+                natural = tuple(map(jnp.add, natural, field.within_tile(carried[0], tile, at)))
+            drawn = draw(one, place, natural, old)
+            new = tuple(jnp.moveaxis(part, self._batch_axes, self._last_axes) for part in drawn), natural
+            if overlap and not (isinstance(at, int) and at >= overlap):
+                is_due = place.first >= tile.number * tile.length  # The tile before has updated the others.
+                new = jax.tree.map(lambda *both: jnp.where(is_due, *both), new, (old, take(carried[1], one)))
+            return put(carried[0], new[0], one), put(carried[1], new[1], one)
+
+        return loop(step, carried, range(tile.length), hardware.is_accelerated())
+
+
+def _with_fastest_draw(unit: Categorical) -> Categorical:
+    if hardware.is_accelerated():
+        return _ByNoise(unit.states)
+    return _ByState(unit.states) if unit.states <= _MOST_INVERTED_STATES else unit
 
 
 def _numbers(packed: Statistics) -> Array:
@@ -136,7 +148,7 @@ class _ByState(Categorical):
 
 @dataclasses.dataclass(frozen=True)
 class _ByNoise(Categorical):
-    """Takes Gumbel noise in place of a key. That is drawn for a whole tile, so a unit's draw is one short kernel."""
+    """Takes Gumbel noise, drawn for a whole tile, in place of a key. A unit's draw is then one short kernel."""
 
     def sample(self, key: Array, natural: Statistics) -> Statistics:
         return (jax.nn.one_hot(jnp.argmax(natural[0] + key, -1), self.states),)

@@ -1,4 +1,7 @@
-"""Restoring cluttered examples under the robust form of an energy."""
+"""Restoring cluttered examples under the robust form of an energy.
+
+`restore` checks its input, and hands discrete units to `levels` and Gaussian units to `reals`.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +18,7 @@ from pgbm_jax.energy.floats import as_floats
 from pgbm_jax.energy.real_emission import RealEmission
 from pgbm_jax.energy.terms import Params, Term
 from pgbm_jax.energy.units import Moments, Value
+from pgbm_jax.energy.validation import check_counts
 from pgbm_jax.inference.restoring.levels import restore_levels
 from pgbm_jax.inference.restoring.reals import restore_reals
 from pgbm_jax.inference.restoring.result import Restored
@@ -50,9 +54,9 @@ def restore(
             clean block.
         given: Any other blocks that are known, for each example or for all: a label, a context, or the "depth", which
             is [1, 0] for clutter in front and [0, 1] for clutter behind. Gaussian units also take their "cover".
-        sweeps: Those of each chain, whose second half is averaged. By default 32, or 24 for Gaussian units.
-        chains: How many each depth gets. For Gaussian units they are starts, most of which set another stretch of the
-            example aside. Several help where a smooth signal has long bursts or dropouts.
+        sweeps: The length of a chain, whose second half is averaged. By default 32, or 24 for Gaussian units.
+        chains: The chains at each depth. For Gaussian units these are starts, each of which ignores another stretch
+            of the example at first. Several help where a smooth signal has long bursts or dropouts.
         mean: The clean block's mean over the training set, in the values that the clean model learned from. Chains
             that start from it find the input sooner.
 
@@ -69,8 +73,7 @@ def restore(
         raise ValueError("restore needs the robust form of a model, as energy.robust makes it.")
     if sweeps is None:
         sweeps = GIBBS_SWEEPS if isinstance(emission, Emission) else _REAL_SWEEPS
-    if min(sweeps, chains) < 1:
-        raise ValueError(f"sweeps and chains must be at least 1, not {sweeps} and {chains}.")
+    check_counts(sweeps=sweeps, chains=chains)
     x = as_floats(x) if isinstance(x, jax.core.Tracer) else np.asarray(x, np.float32)
     images = _unflattened(emission, x)
     _check(emission, images)
@@ -95,7 +98,7 @@ def restore(
 
 
 def _unflattened(emission: Emission | RealEmission, x: Any) -> Any:
-    """Rows in the shape of the clean block, as the images that the switches are coupled over."""
+    """Reshapes flat rows of the clean block to the images over which the switches are coupled."""
     event_shape = () if emission.is_numeric else emission.seen.unit.event_shape
     if emission.image_shape and x.shape[1:] == emission.clean.shape + event_shape:
         return x.reshape(len(x), *emission.image_shape, *event_shape)

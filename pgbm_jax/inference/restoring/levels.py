@@ -1,4 +1,4 @@
-"""Restoring discrete units, which are seen as levels."""
+"""Restoring discrete units by Gibbs sampling. The values that are seen are quantised to levels."""
 
 import functools
 from typing import Any

@@ -10,7 +10,6 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.scipy import linalg
 
-from pgbm_jax.energy import graph
 from pgbm_jax.energy.blocks import Block, State
 from pgbm_jax.energy.conditioned import Conditioned
 from pgbm_jax.energy.mixtures import component_energy
@@ -24,7 +23,7 @@ _RELAXATIONS = 2
 
 
 class Prediction(NamedTuple):
-    """Each input's mean and variance given the hidden units, what those cost in nats, and where to go on from."""
+    """Each input's mean and variance given the hidden units, their cost in nats, and their state for the next sweep."""
 
     mean: Array
     variance: Array
@@ -33,7 +32,7 @@ class Prediction(NamedTuple):
 
 
 class Readings(NamedTuple):
-    """Independent Gaussian evidence on each input's mean: a precision, and that times the value read."""
+    """Independent Gaussian evidence on each input's mean: a precision, and the precision times the value."""
 
     precision: Array
     weighted: Array
@@ -58,11 +57,11 @@ class LinearGaussian(NamedTuple):
         """Whether the inputs are independent given the rest, and all that is to be inferred is Gaussian."""
         hidden = _hidden(model, name, given)
         is_gaussian = all(type(block.unit) is Gaussian for block in hidden)
-        return is_gaussian and not graph.graphs_on(model, name) and not any(block.map_rank for block in model.blocks)
+        return is_gaussian and not model.couples(name) and not any(block.map_rank for block in model.blocks)
 
     @classmethod
     def of(cls, model: Term, params: Params, name: str, given: Mapping[str, Value], index: Array) -> "LinearGaussian":
-        """The energy is quadratic, so its first and second derivatives at 0 are all of it."""
+        """The energy is quadratic, so its first and second derivatives at 0 determine it."""
         visible, per = model.block(name), mixture_unit(model, name)
         known = {key: model.block(key).unit.statistics(value) for key, value in given.items()}
         zero, unravel = ravel_pytree(

@@ -32,6 +32,8 @@ _AT_ONCE = 4  # Candidates that a CPU sweeps together. More would leave its cach
 
 
 class _Candidates(NamedTuple):
+    """For each candidate: its component, its depth, the units that it ignores at first, and whether it trusts all."""
+
     predictors: Any
     depths: Array
     asides: Array
@@ -65,14 +67,14 @@ class _Gate:
         return _Belief(predictor.first(), covered, (jnp.zeros(units),) * SCALES, jnp.zeros(()))
 
     def first_width(self, prediction: Prediction) -> Array:
-        """How many times wider the noise starts. So it is about as wide as the misses, whatever their scale."""
+        """The starting factor on the noise's variance, which makes the noise about as wide as the residuals."""
         misses = self.is_known * (self.x - self._by_channel(prediction.mean)) ** 2 / self._variances(prediction)[0]
         return jnp.maximum(misses.sum() / jnp.maximum(self.is_known.sum(), 1), 1)
 
     def swept(self, candidate: _Candidates, belief: _Belief, width: Array) -> _Belief:
-        """The histogram, the rates and the scales, then the switches, and then the hidden units.
+        """One sweep: the histogram, the rates and the scales, then the switches, and then the hidden units.
 
-        Those do not see the units that the candidate sets aside. One that trusts keeps every switch on.
+        The hidden units ignore the values that the candidate sets aside. A trusting candidate keeps every switch on.
         """
         predictor, behind, aside, trusts = candidate
         mean, variances = self._by_channel(belief.prediction.mean), self._variances(belief.prediction)
@@ -116,7 +118,7 @@ class _Gate:
         return (switches * self.x + hidden).T, switches.T, (switches * mean + trust * (self.x - mean) + hidden).T
 
     def _as_clutter(self, covered: Array) -> Array:
-        """Each unit's log-density under the histogram of the covered ones. One that lacks a channel has no cell."""
+        """Each unit's log-density under the covered units' histogram, or under a uniform one if it lacks a channel."""
         cells, is_whole = self.emission.cells(self.x.T), self.is_known.all(0)
         histogram = (1 + self.params["histogram_prior"]).at[cells].add(covered * is_whole)
         in_cell = jnp.log(histogram / histogram.sum())[cells] - self.emission.log_cell_volume
@@ -131,7 +133,7 @@ class _Gate:
         return functools.reduce(jnp.add, self.is_known * by_channel)
 
     def _variances(self, prediction: Prediction) -> list[Array]:
-        """Of a clear value about its prediction, at each scale."""
+        """The variance of a clear value about its prediction, at each scale."""
         return [
             self._by_channel(prediction.variance) + jnp.exp(log) for log in self.params["emission"]["log_variances"]
         ]
@@ -193,7 +195,7 @@ def restore_reals(
 def _predictors(
     model: Term, params: Params, emission: RealEmission, count: int, mean: Any, x: Array, given: Mapping[str, Value]
 ) -> Any:
-    """One for each component, stacked."""
+    """A predictor for each component, stacked."""
     name = emission.clean.name
     if LinearGaussian.suits(model, name, given):
         return jax.lax.map(functools.partial(LinearGaussian.of, model, params, name, given), jnp.arange(count))
@@ -206,8 +208,8 @@ def _predictors(
 def _starts(units: int, starts: int) -> tuple[Array, Array]:
     """What each start sets aside while it anneals, and whether it trusts every value meanwhile.
 
-    A smooth model can bend to a long stretch of clutter, and no single switch then gains by turning off. So all but
-    the first set aside stretches that overlap. The last of many trusts, since the histogram may claim a flat example.
+    A smooth model can bend to a long stretch of clutter, and no single switch then gains by turning off. So each start
+    but the first ignores a stretch. The last of many trusts every value, since the histogram may claim a flat example.
     """
     length, trusting = int(_STRETCH * units), int(starts > _MOST_STARTS_WITHOUT_TRUST)
     firsts = jnp.linspace(0, units - length, starts - 1 - trusting)[:, None]

@@ -13,7 +13,7 @@ class Restored(NamedTuple):
         switches: For each value, the probability that it shows the clean input, and not the clutter.
         behind: For each example, the probability that its clutter lies behind.
         clean: The expectation of the clean block.
-        components: For a mixture of Gaussian units, the log-probabilities [examples, components]. Else one 0 for each.
+        components: For a mixture of Gaussian units, the log-probabilities [examples, components]. Otherwise zeros.
     """
 
     values: Array
