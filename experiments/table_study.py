@@ -3,8 +3,11 @@
 pgbm-table-study --task=cells|errors|gaps|columns --workdir=DIR [--tables=cancer,...] [--ddc_python=PATH]
 
 It prints a Markdown table, and a stopped study resumes.
-wine-quality and madelon are read from tables/ in the data folder, as wine.csv and madelon.npz.
-The tables with real errors are read from tables/real_errors/, as NAME_dirty.csv and NAME_clean.csv.
+These tables are read from tables/ in the data folder:
+
+wine.csv                       UCI's wine quality, red and white together, with the 11 measurements first.
+madelon.npz                    Madelon's training and validation rows, as x and y.
+real_errors/NAME_dirty.csv     A table with real errors. Its twin without them is NAME_clean.csv.
 """
 
 import dataclasses

@@ -65,7 +65,12 @@ def host_calls(function, *arguments):
     return re.findall(r"callback|stablehlo\.(?:send|recv|infeed|outfeed)", exported.mlir_module())
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+FURTHER = ("tempering", "own betas", "restoring", "restoring reals")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in FURTHER)) for name in PROGRAMS]
+)
 def test_a_program_lowers_for_cuda_and_tpu_with_no_call_to_the_host(name, monkeypatch):
     monkeypatch.setattr(hardware, "is_accelerated", lambda: True)
     function, model, values = PROGRAMS[name]()
@@ -94,6 +99,7 @@ BOUNDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.optimised
 @pytest.mark.skipif("PGBM_CUDA_PLUGIN" not in os.environ, reason="It needs the CUDA plugin, which .ci/run installs")
 def test_programs_compile_for_an_h100_within_their_kernels_and_memory(tmp_path):

@@ -1,18 +1,14 @@
 """Gibbs sweeps of a dense Potts model, beside a NumPy loop over its sites."""
 
-import functools
-import itertools
 import math
 
-import jax
 import numpy as np
 
+from pgbm_experiments.benchmark import workloads
 from pgbm_experiments.benchmark.samplers import SamplerSizes
-from pgbm_experiments.benchmark.timer import Timer
-from pgbm_experiments.benchmark.workloads import Workload
+from pgbm_experiments.benchmark.timer import Timer, Workload
 from pgbm_jax import models
 from pgbm_jax.energy.terms import Params
-from pgbm_jax.inference import gibbs_sweep
 
 _SWEEPS = 10  # In one round.
 
@@ -46,12 +42,8 @@ def problem(sites: int, states: int, chains: int) -> tuple[Params, np.ndarray]:
 
 
 def library_sweeps(params: Params, start: np.ndarray) -> Workload:
-    sweep = functools.partial(gibbs_sweep, model=models.dense_potts(*start.shape[1:]), sweeps=_SWEEPS)
-    params, state = jax.device_put((params, {"s": start}))
-    compiled = jax.jit(sweep)
-    for number in itertools.count():
-        state = compiled(jax.random.key(number), params=params, state=state)
-        yield jax.block_until_ready(state["s"])
+    """The chains are as many as those of `start`, and begin at random too."""
+    return workloads.chains(models.dense_potts(*start.shape[1:]), params, len(start), _SWEEPS)
 
 
 def numpy_sweeps(params: Params, start: np.ndarray) -> Workload:

@@ -1,7 +1,6 @@
 """Work that fills an accelerator, beside the device's own measured bandwidth and rate of products."""
 
 import dataclasses
-import importlib.util
 from collections.abc import Callable
 
 import jax
@@ -9,11 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from pgbm_experiments.benchmark import samplers, sampling, workloads
-from pgbm_experiments.benchmark.timer import Timer
-from pgbm_experiments.benchmark.workloads import Sizes, Workload
+from pgbm_experiments.benchmark.timer import Timer, Workload, has_peer
+from pgbm_experiments.benchmark.workloads import Sizes
 from pgbm_jax import hardware
 from pgbm_jax.energy import products
-from pgbm_jax.support.progress import warn
 
 _CALLS = 10  # Of a bare kernel in one round, so that launching them counts for little.
 
@@ -46,19 +44,15 @@ def measure(timer: Timer, sizes: DeviceSizes) -> dict[str, float]:
 
 
 def _rbm(timer: Timer, sizes: Sizes, rates: dict[str, float]) -> dict[str, float]:
-    if not (has_peer := bool(importlib.util.find_spec("torch"))):
-        warn("PyTorch is not installed, and so is left out.")
+    if has_torch := has_peer("PyTorch", "torch"):
+        from pgbm_experiments.benchmark import torch_peer
     flops = sizes.rows / sizes.batch * workloads.PRODUCTS_IN_RBM_UPDATE * sizes.product_flops
     figures = {}
     for dtype, rate in rates.items():
-        name, theirs = f"wide_rbm_{dtype}", {}
-        if has_peer:
-            from pgbm_experiments.benchmark import torch_peer
-
-            theirs = {"torch": torch_peer.rbm_epochs(sizes, dtype)}
+        name, theirs = f"wide_rbm_{dtype}", {"torch": torch_peer.rbm_epochs(sizes, dtype)} if has_torch else {}
         seconds = timer.compare({f"library_{name}": workloads.rbm_epochs(sizes, dtype), **theirs})
         figures[f"{name}_share_of_products"] = flops / seconds[f"library_{name}"] / rate
-        if has_peer:
+        if theirs:
             figures[f"{name}_vs_torch"] = seconds["torch"] / seconds[f"library_{name}"]
     return figures
 

@@ -14,7 +14,7 @@ import numpy as np
 import optax
 from jax.experimental import topologies
 
-from pgbm_experiments.benchmark import samplers
+from pgbm_experiments.benchmark import samplers, workloads
 from pgbm_jax import energy, hardware, inference, learning, models
 
 _H100 = """
@@ -83,10 +83,8 @@ def measure() -> dict[str, float]:
     figures = {}
     for name, build in PROGRAMS.items():
         compiled = for_h100(program := build())
-        used = compiled.memory_analysis()
-        size = used.argument_size_in_bytes + used.output_size_in_bytes + used.temp_size_in_bytes
         figures[f"h100_{name}_kernels"] = launches(compiled.as_text()) / program.steps
-        figures[f"h100_{name}_megabytes"] = size / 1e6
+        figures[f"h100_{name}_megabytes"] = workloads.buffer_bytes(compiled) / 1e6
     return figures
 
 

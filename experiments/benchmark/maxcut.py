@@ -1,7 +1,6 @@
 """Simulated annealing on MaxCut: the time to the mean cut of dwave-samplers, which has the extra "benchmark"."""
 
 import functools
-import importlib.util
 import itertools
 import statistics
 from collections.abc import Callable, Iterator, Sequence
@@ -12,10 +11,9 @@ import jax
 import numpy as np
 
 from pgbm_experiments.benchmark.samplers import SamplerSizes, random_edges
-from pgbm_experiments.benchmark.timer import Timer
+from pgbm_experiments.benchmark.timer import Timer, has_peer
 from pgbm_jax import inference, models
 from pgbm_jax.energy import lattice_edges
-from pgbm_jax.support.progress import warn
 
 _BETAS = (0.15, 4.0)  # Both annealers go from one to the other geometrically. They suit weights of about 1.
 # Of the peer's sweeps. The least that reaches its cut is timed.
@@ -58,15 +56,13 @@ def graphs(paths: Sequence[str], sizes: SamplerSizes) -> dict[str, Graph]:
 
 def measure(timer: Timer, problems: dict[str, Graph], sizes: SamplerSizes) -> dict[str, float]:
     """For each graph, the library's sweeps, seconds and mean cut, beside the peer's. Cuts are the timed rounds'."""
-    has_peer = bool(importlib.util.find_spec("dimod") and importlib.util.find_spec("dwave.samplers"))
-    if not has_peer:
-        warn("dwave-samplers is not installed, and so is left out. It is in the extra pgbm-jax[benchmark].")
+    has_dwave = has_peer("dwave-samplers", "dimod", "dwave", "dwave.samplers")
     figures: dict[str, float] = {}
     for title, graph in problems.items():
         name, runs = f"maxcut_{title}", {}
-        if has_peer:
+        if has_dwave:
             runs[f"{name}_dwave"] = peer_cuts(graph, sizes.chains, sizes.maxcut_sweeps)
-        goal = _trial(runs[f"{name}_dwave"]) if has_peer else None
+        goal = _trial(runs[f"{name}_dwave"]) if has_dwave else None
         for own, own_betas in ((name, False), (f"{name}_own_betas", True)):
             cuts_at = functools.partial(library_cuts, graph, sizes.chains, own_betas=own_betas)
             sweeps = sizes.maxcut_sweeps if goal is None else _fewest(cuts_at, goal, sizes.maxcut_sweeps)
@@ -77,7 +73,7 @@ def measure(timer: Timer, problems: dict[str, Graph], sizes: SamplerSizes) -> di
         for who in runs:
             own = who.removeprefix("library_")
             figures |= {f"{own}_seconds": seconds[who], f"{own}_cut": statistics.mean(cuts[who])}
-            if has_peer and own != who:
+            if has_dwave and own != who:
                 figures[f"{own}_vs_dwave"] = seconds[f"{name}_dwave"] / seconds[who]
     return figures
 

@@ -10,7 +10,7 @@ import thrml
 from thrml import models
 
 from pgbm_experiments.benchmark.samplers import Problem
-from pgbm_experiments.benchmark.workloads import Workload
+from pgbm_experiments.benchmark.timer import Workload
 
 
 def chains(problem: Problem, generator: str = "threefry2x32") -> Workload:

@@ -1,17 +1,18 @@
-"""The models on which samplers are compared, and the library's chains on them."""
+"""The models on which samplers are compared."""
 
 import dataclasses
-import itertools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from pgbm_experiments.benchmark.workloads import Workload
+from pgbm_experiments.benchmark import workloads
+from pgbm_experiments.benchmark.timer import Workload
 from pgbm_jax import models
 from pgbm_jax.energy import Term, lattice_edges
 from pgbm_jax.energy.terms import Params
-from pgbm_jax.inference import Trace, gibbs_sweep, random_state, sample
+from pgbm_jax.inference import gibbs_sweep
 
 POTTS_STATES = 5
 MEAN_DEGREE = 6
@@ -47,10 +48,8 @@ class Problem(NamedTuple):
     chains: int
     sweeps: int
 
-    @property
-    def updates(self) -> int:
-        """The draws of one unit in one round."""
-        return len(self.biases) * self.chains * self.sweeps
+    def workload(self, advance: Callable[..., Any] = gibbs_sweep) -> Workload:
+        return workloads.chains(self.model, self.params, self.chains, self.sweeps, advance)
 
 
 def problems(sizes: SamplerSizes) -> dict[str, Problem]:
@@ -76,32 +75,6 @@ def random_edges(units: int, rng: np.random.Generator, degree: int = MEAN_DEGREE
     """Pairs of units drawn uniformly, without loops or repeats."""
     ends = np.sort(rng.integers(units, size=(units * degree // 2, 2)))
     return np.column_stack(np.divmod(np.unique(ends[ends[:, 0] < ends[:, 1]] @ [units, 1]), units))
-
-
-def library_chains(problem: Problem) -> Workload:
-    """Each round goes on from the one before. The parameters are arguments, as they are in training."""
-    sweep = jax.jit(lambda key, params, state: gibbs_sweep(key, problem.model, params, state, sweeps=problem.sweeps))
-    params = jax.device_put(problem.params)
-    state = random_state(jax.random.key(0), problem.model, (problem.chains,))
-    for number in itertools.count(1):
-        state = sweep(jax.random.key(number), params, state)
-        yield jax.block_until_ready(state)
-
-
-def library_traces(problem: Problem, every: int) -> Workload:
-    """The same sweeps of a block "s", with a trace of each chain's mean."""
-
-    @jax.jit
-    def trace(key: jax.Array, params: Params, state: dict[str, jax.Array]) -> Trace:
-        draws = max(problem.sweeps // every, 1)
-        return sample(key, problem.model, params, state, draws=draws, every=every, observe=lambda now: now["s"].mean(1))
-
-    params = jax.device_put(problem.params)
-    state = random_state(jax.random.key(0), problem.model, (problem.chains,))
-    for number in itertools.count(1):
-        found = trace(jax.random.key(number), params, state)
-        state = found.state
-        yield jax.block_until_ready(found)
 
 
 def _drawn(model: Term, scale: float, rng: np.random.Generator) -> Params:

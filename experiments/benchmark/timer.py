@@ -1,11 +1,14 @@
 """Timing several implementations of one workload fairly."""
 
+import importlib.util
 import statistics
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
-from pgbm_experiments.benchmark.workloads import Workload
-from pgbm_jax.support.progress import log
+from pgbm_jax.support.progress import log, warn
+
+Workload = Iterator[object]
+"""Does one round of its work for each `next`."""
 
 # BLAS threads spin for a while after their last product, and would slow whatever runs next.
 _SETTLING_SECONDS = 0.2
@@ -38,3 +41,10 @@ class Timer:
             if name.startswith("library"):
                 self.compile_seconds[name] = round(max(times[name][0] - medians[name], 0), 2)
         return medians
+
+
+def has_peer(name: str, *modules: str) -> bool:
+    """Whether the modules of a peer are installed. A warning says if they are not."""
+    if not (found := all(map(importlib.util.find_spec, modules))):
+        warn(f"{name} is not installed, and so is left out. See pgbm-benchmark --help.")
+    return found

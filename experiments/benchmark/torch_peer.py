@@ -2,7 +2,8 @@
 
 import torch
 
-from pgbm_experiments.benchmark.workloads import RATE, Sizes, Workload, examples
+from pgbm_experiments.benchmark.timer import Workload
+from pgbm_experiments.benchmark.workloads import RATE, Sizes, examples
 from pgbm_jax import hardware
 
 

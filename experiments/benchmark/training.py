@@ -44,9 +44,9 @@ def _update(timer: Timer, sizes: Sizes) -> dict[str, float]:
 def _sweep(timer: Timer, sizes: Sizes, product_seconds: float) -> dict[str, float]:
     seconds = timer.compare(
         {
-            "library_sweep": workloads.library_sweeps(sizes),
+            "library_sweep": workloads.chains(*workloads.pgbm(sizes), sizes.batch, sizes.repeats),
             "numpy": workloads.numpy_sweeps(sizes),
-            "library_sweep_bfloat16": workloads.library_sweeps(sizes, "bfloat16"),
+            "library_sweep_bfloat16": workloads.chains(*workloads.pgbm(sizes, "bfloat16"), sizes.batch, sizes.repeats),
         }
     )
     return {

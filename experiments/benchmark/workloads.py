@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,12 +13,12 @@ import optax
 from sklearn.neural_network import BernoulliRBM
 
 from pgbm_experiments.benchmark import baselines
+from pgbm_experiments.benchmark.timer import Workload
 from pgbm_jax import learning, models
 from pgbm_jax.energy import Term, products
 from pgbm_jax.energy.terms import Params
-from pgbm_jax.inference import gibbs_sweep, random_state
+from pgbm_jax.inference import Trace, gibbs_sweep, random_state
 
-Workload = Iterator[object]
 SWEEPS = 5
 CLASSES = 10
 RATE = 0.01
@@ -83,13 +83,20 @@ def sklearn_epochs(sizes: Sizes, epochs: int) -> Workload:
         yield BernoulliRBM(2 * sizes.hidden, learning_rate=RATE, batch_size=sizes.batch, n_iter=epochs).fit(x)
 
 
-def library_sweeps(sizes: Sizes, dtype: str = "float32") -> Workload:
-    model, params = pgbm(sizes, dtype)
-    sweep = jax.jit(lambda key, params, state: gibbs_sweep(key, model, params, state, sweeps=sizes.repeats))
-    key = jax.random.key(0)
-    state = random_state(jax.random.key(1), model, (sizes.batch,))
-    while True:
-        yield jax.block_until_ready(sweep(key, params, state))
+def chains(model: Term, params: Params, count: int, sweeps: int, advance: Callable[..., Any] = gibbs_sweep) -> Workload:
+    """Each round goes on from the state of the last. The parameters are arguments, as they are in training."""
+    compiled = jax.jit(lambda key, params, state: advance(key, model, params, state, sweeps=sweeps))
+    params, state = jax.device_put(params), random_state(jax.random.key(0), model, (count,))
+    for number in itertools.count(1):
+        found = jax.block_until_ready(compiled(jax.random.key(number), params, state))
+        state = found.state if isinstance(found, Trace) else found
+        yield state
+
+
+def buffer_bytes(compiled: Any) -> int:
+    """The memory that a compiled program works in."""
+    used = compiled.memory_analysis()
+    return used.argument_size_in_bytes + used.output_size_in_bytes + used.temp_size_in_bytes
 
 
 def numpy_weights(params: Params) -> baselines.Weights:
@@ -104,11 +111,11 @@ def numpy_sweeps(sizes: Sizes) -> Workload:
     rng = np.random.default_rng(0)
     data = examples(sizes)
     v = data["v"][: sizes.batch].round()
-    chains = baselines.Chains(v, np.ones_like(v), data["y"][: sizes.batch])
+    state = baselines.Chains(v, np.ones_like(v), data["y"][: sizes.batch])
     while True:
         for _ in range(sizes.repeats):
-            chains = baselines.gibbs_sweep(rng, weights, chains)
-        yield chains
+            state = baselines.gibbs_sweep(rng, weights, state)
+        yield state
 
 
 def numpy_products(sizes: Sizes) -> Workload:
@@ -125,7 +132,7 @@ def jax_products(sizes: Sizes) -> Workload:
     """Each product reads the one before, so that none is compiled away."""
 
     @jax.jit
-    def chain(v: jax.Array, weights: jax.Array) -> jax.Array:
+    def repeat(v: jax.Array, weights: jax.Array) -> jax.Array:
         def up_and_down(_: jax.Array, v: jax.Array) -> jax.Array:
             return jnp.einsum("bk,dk->bd", products.matmul(v, weights), weights, precision=products.EXACT)
 
@@ -133,7 +140,7 @@ def jax_products(sizes: Sizes) -> Workload:
 
     v, weights, _ = map(jnp.asarray, _operands(sizes))
     while True:
-        yield chain(v, weights).block_until_ready()
+        yield repeat(v, weights).block_until_ready()
 
 
 def _operands(sizes: Sizes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

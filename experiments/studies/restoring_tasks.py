@@ -82,7 +82,7 @@ def video(folder: Path, seed: int) -> Case:
 
 
 def _frames(folder: Path, resampling: Image.Resampling) -> np.ndarray:
-    return np.stack([images.read_image(path).resize(_FRAME, resampling) for path in images.list_images(folder)])
+    return np.array([images.read_image(path).resize(_FRAME, resampling) for path in images.list_images(folder)])
 
 
 def _score_video(train: np.ndarray, test: np.ndarray, truths: np.ndarray, seed: int) -> Scores:

@@ -1,11 +1,15 @@
+import contextlib
+import importlib.util
 import json
 import re
 import sys
+import types
 
 import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import special
 
 from pgbm_experiments import benchmark
 from pgbm_experiments.benchmark import baselines, dense, device, maxcut, samplers, timer, workloads
@@ -13,6 +17,11 @@ from pgbm_jax import models
 from pgbm_jax.inference import gibbs_sweep
 from tests import oracles
 from tests.tiny import random_params
+
+
+@pytest.fixture(autouse=True)
+def no_settling(monkeypatch):
+    monkeypatch.setattr(timer, "_SETTLING_SECONDS", 0)
 
 
 def test_the_numpy_sweep_draws_from_the_librarys_distribution(rng):
@@ -45,6 +54,7 @@ def test_the_update_runs_the_products_that_the_benchmark_credits_it_with():
     assert _large_products(gradient, params, batch) == workloads.products_in_update()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["lattice", "sparse", "potts", "rbm"])
 def test_the_peer_and_the_library_sample_the_same_graph(name, monkeypatch):
     peer = pytest.importorskip("pgbm_experiments.benchmark.peer")
@@ -65,31 +75,31 @@ def test_the_peer_and_the_library_sample_the_same_graph(name, monkeypatch):
     theirs = np.zeros((problem.chains, units))
     for members, values in next(peer.chains(problem)).items():
         theirs[:, members] = values
-    state = next(samplers.library_chains(problem))
+    state = next(problem.workload())
     ours = np.hstack([state[block.name] if is_spin else state[block.name][..., 1] for block in problem.model.blocks])
     for drawn in (theirs, np.float64(ours > 0)):
         assert_allclose(drawn.T @ drawn / len(drawn), expected, atol=0.02)
 
 
-def test_the_samplers_are_timed_with_or_without_the_peer(tmp_path, monkeypatch, caplog):
-    pytest.importorskip("thrml")
-    monkeypatch.setattr(timer, "_SETTLING_SECONDS", 0)
+@pytest.mark.parametrize("with_peer", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_samplers_are_timed_with_or_without_the_peer(with_peer, tmp_path, monkeypatch, caplog):
+    if with_peer:
+        pytest.importorskip("thrml")
+    else:
+        monkeypatch.setitem(sys.modules, "thrml", None)
     sizes = samplers.SamplerSizes(4, 2, 4, (4, 3), 2, large_side=12)
     lattice = {"lattice": samplers.problems(sizes)["lattice"]}
     monkeypatch.setattr(samplers, "problems", lambda _: lattice)
     config = benchmark.Config(output=str(tmp_path / "speed.json"), rounds=1, parts=("samplers",))
     results = benchmark.run(config, sampler_sizes=sizes)
-    assert results["lattice_vs_thrml"] > 0 and results["large_sparse_bytes_an_edge"] > 4
-    assert results["lattice_trace_every_5_over_bare"] > 0
-    monkeypatch.setitem(sys.modules, "thrml", None)
-    assert set(results).difference(benchmark.run(config, sampler_sizes=sizes)) == {"lattice_vs_thrml"}
-    assert "THRML is not installed" in caplog.text
+    assert results["large_sparse_bytes_an_edge"] > 4 and results["lattice_trace_every_5_over_bare"] > 0
+    assert (results.pop("lattice_vs_thrml", 0) > 0) == with_peer and len(results) == 15
+    assert ("THRML is not installed" in caplog.text) != with_peer
     with pytest.raises(ValueError, match="not speed"):
         benchmark.run(benchmark.Config(output=config.output, parts=("speed",)))
 
 
 def test_the_benchmark_writes_every_ratio(tmp_path, monkeypatch):
-    monkeypatch.setattr(timer, "_SETTLING_SECONDS", 0)
     monkeypatch.setattr(workloads, "SWEEPS", 1)
     config = benchmark.Config(output=str(tmp_path / "speed.json"), rounds=1, parts=("training",))
     benchmark.run(config, workloads.Sizes(32, 16, 20, 80, 4))
@@ -102,14 +112,15 @@ def test_the_benchmark_writes_every_ratio(tmp_path, monkeypatch):
 
 def test_the_numpy_loop_and_the_library_sample_the_same_dense_model():
     params, start = dense.problem(3, 3, 30_000)
-    ours, theirs = (next(sweeps(params, start)).reshape(-1, 9) for sweeps in (dense.library_sweeps, dense.numpy_sweeps))
+    ours = next(dense.library_sweeps(params, start))["s"].reshape(-1, 9)
+    theirs = next(dense.numpy_sweeps(params, start)).reshape(-1, 9)
     assert_allclose(ours.T @ ours / len(ours), theirs.T @ theirs / len(theirs), atol=0.015)
     assert np.abs(ours.mean(0) - 1 / 3).max() > 0.1
 
 
+@pytest.mark.slow
 def test_both_annealers_find_the_largest_cut_of_a_file(tmp_path, monkeypatch):
     pytest.importorskip("dwave.samplers")
-    monkeypatch.setattr(timer, "_SETTLING_SECONDS", 0)
     monkeypatch.setattr(maxcut, "_MULTIPLES", (1,))
     (path := tmp_path / "ring.txt").write_text("5 5\r\n1 2 2\r\n2 3 2\r\n3 4 2\r\n4 5 2\r\n5 1 1\r\n")
     config = benchmark.Config(output=str(tmp_path / "speed.json"), rounds=1, parts=("maxcut",), graphs=(str(path),))
@@ -122,7 +133,6 @@ def test_both_annealers_find_the_largest_cut_of_a_file(tmp_path, monkeypatch):
 
 
 def test_the_device_is_measured_without_its_peers(monkeypatch, caplog):
-    monkeypatch.setattr(timer, "_SETTLING_SECONDS", 0)
     for peer in ("torch", "thrml"):
         monkeypatch.setitem(sys.modules, peer, None)
     sizes = device.DeviceSizes(64, 8, workloads.Sizes(8, 4, 4, 8), samplers.SamplerSizes(4, 2, 4))
@@ -131,8 +141,38 @@ def test_the_device_is_measured_without_its_peers(monkeypatch, caplog):
     assert "PyTorch is not installed" in caplog.text
 
 
-def test_the_pytorch_rbm_learns_its_data(monkeypatch):
-    peer = pytest.importorskip("pgbm_experiments.benchmark.torch_peer", exc_type=ImportError)
+class _Tensor(np.ndarray):
+    def to(self, device=None):
+        return self
+
+    cpu = numpy = to
+
+    def split(self, size):
+        return np.split(self, len(self) // size)
+
+    def add_(self, other, alpha):
+        self += alpha * other
+
+
+def _torch_in_numpy(rng):
+    """The few calls that the peer makes, so that its arithmetic is checked where PyTorch is not installed."""
+    return types.SimpleNamespace(
+        device=lambda kind: types.SimpleNamespace(type=kind),
+        from_numpy=lambda x: x.view(_Tensor),
+        randn=lambda *shape, device: rng.normal(size=shape).view(_Tensor),
+        zeros=lambda *shape, device: np.zeros(shape).view(_Tensor),
+        randperm=lambda count, device: rng.permutation(count).view(_Tensor),
+        autocast=lambda *_, **__: contextlib.nullcontext(),
+        bfloat16=None,
+        sigmoid=special.expit,
+        bernoulli=lambda chances: 1.0 * (rng.random(chances.shape) < chances),
+    )
+
+
+def test_the_pytorch_rbm_learns_its_data(monkeypatch, rng):
+    if not importlib.util.find_spec("torch"):
+        monkeypatch.setitem(sys.modules, "torch", _torch_in_numpy(rng))
+    peer = importlib.import_module("pgbm_experiments.benchmark.torch_peer")
     monkeypatch.setattr(peer, "examples", lambda _: {"v": np.tile(np.float32([1, 1, 0, 0]), (2000, 1))})
     weights, visible_bias, _ = next(peer.rbm_epochs(workloads.Sizes(4, 2, 10, 2000), "float32"))
     assert ((weights.sum(1) / 2 + visible_bias).cpu().numpy() * [1, 1, -1, -1] > 0.3).all()

@@ -178,7 +178,7 @@ def test_the_runs_of_an_earlier_release_are_listed_and_give_their_settings_back(
     monkeypatch.chdir(FORMATS / number)
     runs = report.find_runs(".")
     assert len(runs) == len(list(Path().rglob("results.json"))) > 0
+    assert len(printed(written(".", output=str(tmp_path / "report.md")))) == len(runs) and warnings() == []
     for run in runs:
         today = json.loads(json.dumps(configs.in_effect(MODULES[run.program].configure(**run.settings))))
         assert [name for name in today if run.settings.get(name, today[name]) != today[name]] == [], run.name
-    assert len(printed(written(".", output=str(tmp_path / "report.md")))) == len(runs) and warnings() == []
