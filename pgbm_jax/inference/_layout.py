@@ -80,7 +80,7 @@ class Layout:
         return np.hstack([part.reshape(rows, -1) for part in parts])[:, self.unit_of]
 
     def by_block(self, by_entry: np.ndarray) -> dict[str, np.ndarray]:
-        """The reverse."""
+        """The inverse of `by_entry`."""
         parts = np.split(by_entry[:, self.first_entry], np.cumsum(self._counts)[:-1], 1)
         return {block.name: part.reshape(-1, *block.sized(())) for block, part in zip(self.blocks, parts, strict=True)}
 

@@ -42,6 +42,19 @@ def test_each_kind_of_error_is_named_and_undone_if_its_row_is_a_witness(rng):
     ]
 
 
+def test_an_error_that_spans_two_cells_changes_both_or_neither(rng):
+    names = [(first, middle) for first in ("Mary", "Anna", "Lisa") for middle in ("Jane", "Rose")]
+    table = pd.DataFrame(names * 15, columns=["first", "middle"])
+    table["exports"], table["imports"] = rng.normal([900, 40], [50, 5], (90, 2)).round().astype(str).T
+    table.loc[0, ["first", "middle"]] = "Mary Jane", None
+    table.loc[1, ["exports", "imports"]] = "41.0", "<880"  # No guess moves a bound.
+    cleaner = fitted(table, fill=False)
+    assert_frame_equal(cleaner.transform(table), table)
+    changed = cleaner.set_params(repair="all").transform(table)
+    assert changed.loc[0, ["first", "middle"]].tolist() == ["Mary", "Jane"] and changed.loc[1, "imports"] == "<880"
+    assert "swapped" not in set(cleaner.doubts(table)["reason"])
+
+
 def test_accents_and_the_marks_between_words_are_another_form_but_a_sign_or_a_decimal_mark_is_not(rng):
     names = ["São Paulo", "St. Louis", "New York", "Grade A+", "Model 1.5"]
     clean = pd.DataFrame({"name": names * 20, "code": list("abcde") * 20, "x": rng.normal(size=100)})

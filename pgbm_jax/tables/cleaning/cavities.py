@@ -124,7 +124,7 @@ class NumberCavity(Cavity):
         return self._density(candidates, self.mean[:, None], self._deviation[:, None])
 
     def _guess(self) -> np.ndarray:
-        return self.column.rounded(self.scores.numbers(self.mean[:, None], self.variance[:, None])[:, 0])
+        return self.column.rounded(self.scores.expected(0, self.mean, self.variance))
 
     def _are_predicted(self, candidates: np.ndarray) -> np.ndarray:
         return self.is_determined[:, None]

@@ -1,4 +1,4 @@
-"""A PGBM with a switch for each cell, which is trained on the dirty table itself."""
+"""A PGBM with a switch for each cell, which is trained on the dirty table itself, and its verdict on a table."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -14,9 +14,9 @@ from pgbm_jax.support.configs import setting
 from pgbm_jax.support.progress import Progress, some
 from pgbm_jax.tables.cleaning import vocabularies
 from pgbm_jax.tables.cleaning.applicability import Condition, are_inapplicable
-from pgbm_jax.tables.cleaning.dependencies import Link
 from pgbm_jax.tables.cleaning.diagnosis import REASONS, Diagnosis, cavities_of, diagnose
 from pgbm_jax.tables.cleaning.keys import Dependency, Votes, fit_dependencies, votes_on
+from pgbm_jax.tables.cleaning.links import Link
 from pgbm_jax.tables.cleaning.mixture import Fitted, Mixture
 from pgbm_jax.tables.cleaning.objections import Objections
 from pgbm_jax.tables.cleaning.residuals import Residuals
@@ -42,11 +42,11 @@ class Policy:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CleanerSettings(Policy):
-    """Each is also a flag of pgbm-table, where `rounds` is --epochs."""
+    """How a cleaner learns and decides. Each setting is also a flag of pgbm-table, where `rounds` is --epochs."""
 
     seed: int = setting(0, "Decides every start and every sample.", below=2**32)
     components: int = setting(
-        0, "Of the mixture that explains whole rows. At 0 they follow the table's size.", below=257
+        0, "Components of the mixture that explains whole rows. At 0 they follow the table's size.", below=257
     )
     members: int = setting(0, "Mixtures in the ensemble. At 0 they follow the table's size.", below=101)
     rounds: int = setting(8, "Rounds of stochastic EM.", least=1)
@@ -63,7 +63,7 @@ class Verdict(NamedTuple):
     Attributes:
         sound: The probability that a cell is right. It is 0 if it is missing, and 1 if it is passed or not applicable.
         expected: What it would hold if it is wrong: a number, or the place of a level. It is NaN if nothing tells.
-        is_repaired: Whether it takes that value, under the settings `repair` and `fill`.
+        is_repaired: Whether the cell takes its expected value, under the settings `repair` and `fill`.
         reason: The place in `diagnosis.REASONS` of the likeliest way in which it is wrong.
     """
 
@@ -98,7 +98,7 @@ class Cleaner:
         return float(self.params["error_rates"]["rate"])
 
     def under(self, policy: Policy) -> "Cleaner":
-        """The same model, changing other cells."""
+        """The same model under another policy."""
         configs.check(policy)
         return dataclasses.replace(self, settings=configs.updated(self.settings, configs.flatten(policy)))
 
@@ -150,7 +150,7 @@ class Cleaner:
         return pd.DataFrame(lines, columns=["row", "column", "seen", "expected", "sound", "reason"])
 
     def stored(self) -> tuple[Params, dict[str, Any]]:
-        """Arrays and JSON data to store. The columns' quantiles are in the second, which keeps all their digits."""
+        """Arrays and JSON data to store. The columns' quantiles are in the JSON, which keeps all their digits."""
         exact = jax.tree.map(lambda part: np.asarray(part).tolist(), {**self.params, "members": None})
         settings = configs.flatten(self.settings)
         return self.params["members"], {**exact, "settings": settings, "columns": self.schema.stored()}
@@ -178,7 +178,7 @@ class Cleaner:
         is_repaired = is_wrong & (found.expected != read) & may_change
 
         inapplicable = are_inapplicable([Condition(*one) for one in self.params["conditions"]], read) & ~is_repaired
-        for at, own in votes.items():  # What other records of the same thing have does apply.
+        for at, own in votes.items():  # A value applies if other records of the row's key have one.
             inapplicable[:, at] &= np.isnan(own.value)
         found.reason[inapplicable] = REASONS.index("not applicable")
         is_true_gap = inapplicable & leave_inapplicable
@@ -210,7 +210,7 @@ class Cleaner:
         if not (numeric := self.schema.numeric):
             return []
         scores, _ = Scores(**self.params["scores"]).of(cells.numbers)
-        # The mixture's share of doubts in training lacks those that keys and components add.
+        # Training measured only the mixture's doubts. Keys and the other components add theirs.
         added = np.array([sum(rates.values()) for rates in self.params["rates"]], float)
         for one in self._dependencies:
             added[one.column] = max(added[one.column], 1 - one.holds)
@@ -220,7 +220,7 @@ class Cleaner:
         return np.array(numeric)[have_moved].tolist()
 
     def _beliefs(self, cells: Cells) -> Beliefs:
-        """The ensemble's mean beliefs."""
+        """The ensemble's mean beliefs. Each member's moments count by its probability that the cell is wrong."""
         if not self.schema.entries:
             return Beliefs.none(len(cells.numbers))
         scores, error_rates = Scores(**self.params["scores"]), ErrorRates(**self.params["error_rates"])

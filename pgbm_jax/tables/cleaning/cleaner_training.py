@@ -32,8 +32,7 @@ _WORK_FOR_A_ROW = (9_000, 36_000)
 _MOST_COMPONENTS = 80
 _MOST_MEMBERS = 12
 _PRIOR_ROWS_PER_ENTRY = 0.5
-_RATES = (1e-3, 0.15)  # Bounds, like the next, from which EM can still move.
-_PLAUSIBLE_SHARES = (0.05, 0.95)
+_RATES, _PLAUSIBLE_SHARES = (1e-3, 0.15), (0.05, 0.95)  # Bounds on the `ErrorRates`, from which EM can still move.
 _ROUNDS_THAT_RESCORE = (0, 3)  # By the second time, the wrong cells are known, and no longer bend the quantiles.
 
 
@@ -132,7 +131,7 @@ def _sized(settings: CleanerSettings, schema: Schema, rows: int) -> tuple[Mixtur
 def _error_rates(wrong: np.ndarray, plausible: np.ndarray, seen: Seen) -> ErrorRates:
     """The M step of the irrelevant component, under a prior of sound rows.
 
-    Without that, a short table's rate runs away: the mixture fits the cells that it has redrawn, and doubts more.
+    Without the prior, a short table's rate runs away: the mixture fits the cells that it has redrawn, and doubts more.
     """
     prior_cells = _PRIOR_ROWS_PER_ENTRY * seen.rows.shape[1] * wrong.shape[1]
     rate = wrong.sum() / (seen.known.sum() + prior_cells)
@@ -141,7 +140,7 @@ def _error_rates(wrong: np.ndarray, plausible: np.ndarray, seen: Seen) -> ErrorR
 
 
 def _first_rows(rng: np.random.Generator, mixture: Mixture, seen: Seen) -> np.ndarray:
-    """Rows without their extremes, in which a missing cell has that of another row."""
+    """The start of EM: rows with their extremes clipped, and with each gap filled from a random other row."""
     rows = seen.rows.clip(-2.5, 2.5)
     spans = [slice(at, at + 1) for at in range(mixture.numbers)] + [s for n, s in mixture.spans.items() if n != "v"]
     for span, known in zip(spans, seen.known.T, strict=True):

@@ -11,16 +11,16 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from pgbm_jax.tables.cleaning.dependencies import Link
+from pgbm_jax.tables.cleaning.links import Link
 from pgbm_jax.tables.cleaning.sources import weigh_reports
 from pgbm_jax.tables.schema.columns import Schema
 
 _LEAST_STORED = 2  # Records that agree. No value of a single row is kept.
 _LEAST_SUPPORT = 3
 _MOST_TRUST = 0.99
-_LEAST_HOLDS = 0.9  # Of the rows. More exceptions than that are a property of the things, and no mistakes.
+_LEAST_HOLDS = 0.9  # Of the rows. If a dependency has more exceptions, they are taken to be true.
 _AGREED = 0.95  # The share of a key's other records that agree, or with sources the probability of their value.
-_MORE_EXCEPTIONS = 0.1  # New rows may have this share of them, on top of about twice that in training.
+_MORE_EXCEPTIONS = 0.1  # New rows may have this share of exceptions, on top of about twice training's share.
 _SIGNIFICANCE = 1e-5
 
 
@@ -33,10 +33,10 @@ class Dependency:
         column: The dependent one.
         has_sources: Whether the records are reports of several sources, so that every exception is an error.
         holds: The share of records that have their key's value.
-        errors: The estimated share of the others that are wrong.
+        errors: The estimated share of the other records that are wrong, and no true exceptions.
         keys: The values of the key on which some records agree, in order.
         values: What they agree on.
-        support: How many do.
+        support: How many records agree.
         shares: Their share of the key's records, or with sources the probability that the value is true.
     """
 
@@ -88,10 +88,10 @@ class Dependency:
 
 
 def fit_dependencies(links: Sequence[Link], schema: Schema, table: pd.DataFrame) -> list[Dependency]:
-    """Those of the links on which some of the table's records agree."""
+    """A dependency for each link on which some of the table's records agree."""
     links = [link for link in links if not any(schema.columns[at].reason for at in link if at >= 0)]
     read = schema.read_all(table, {at for link in links for at in link})
-    if links and links[0].source >= 0:  # Then all have that key and that source.
+    if links and links[0].source >= 0:  # Then all links share one key and one source.
         true = weigh_reports(read, links[0].key, links[0].source, [link.column for link in links])
         found = [Dependency.fit(link, read, own) for link, own in zip(links, true.T, strict=True)]
     else:

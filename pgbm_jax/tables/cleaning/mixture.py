@@ -26,7 +26,7 @@ _PRIOR_ROWS_FOR_LEVELS = 10  # The weight of the whole table's frequencies in th
 _NEVER_SEEN = (0.02, 8.0)
 _LEAST_ROWS = 3  # A component of fewer would explain its own errors, and its mean would give their values away.
 _PRIOR_ROWS_FOR_SCALE = 3
-# A covariance has entries squared to estimate, so its prior gains that many rows, times this over the table's rows.
+# A covariance's prior has the weight of entries * (1 + _SHRINKAGE * entries / (rows + _SHRINKAGE_OFFSET)) rows.
 _SHRINKAGE, _SHRINKAGE_OFFSET = 300, 2000
 _ROWS_AT_ONCE = 512
 
@@ -164,7 +164,7 @@ def _normalised(counts: np.ndarray) -> np.ndarray:
 
 
 def _is_chance(counts: np.ndarray, columns: int) -> bool:
-    """Whether the best of so many independent pairs would look as dependent: a G-test, with Bonferroni's correction.
+    """Whether the best of `columns` independent pairs would look as dependent: a G-test, with Bonferroni's correction.
 
     The test does not hold for fewer rows than pairs of levels. There the singletons smooth the counts.
     """

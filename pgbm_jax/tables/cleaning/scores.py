@@ -22,7 +22,7 @@ class Scores(NamedTuple):
     def fit(cls, numbers: np.ndarray, weights: np.ndarray | float = 1.0) -> "Scores":
         """Cells count by their `weights`, and not at all unless they are finite.
 
-        A knot is the mean of three neighbouring quantiles and the ends are rounded, so that no one's value is stored.
+        A knot is the mean of three neighbouring quantiles and the ends are rounded, so that no row's value is stored.
         """
         is_finite = np.isfinite(numbers)
         top = special.ndtri(1 - np.clip(4 / len(numbers), 0.002, 0.1))
@@ -37,7 +37,7 @@ class Scores(NamedTuple):
             ends[:, at] = _rounded_outwards(sound.min(), sound.max())
             widths = np.diff(knots[:, at])
             if 0 < widths[[0, -1]].min() <= widths[[0, -1]].max() < widths.mean():
-                # Both tails are short, as with clusters. Bending those would only spoil what is linear in the row.
+                # Both tails are short, as with clusters. A bent map would only spoil linear relations in the row.
                 knots[:, at] = np.linspace(knots[0, at], knots[-1, at], _KNOTS)
             if knots[0, at] == knots[-1, at]:  # Nearly all cells are one value.
                 slack = 0 if np.ptp(column) else 1
@@ -59,13 +59,10 @@ class Scores(NamedTuple):
             scores[:, at] = np.where(np.isfinite(column), score, 0).clip(-limit, limit)
         return scores, slopes
 
-    def numbers(self, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
-        """The expected numbers, where scores are Gaussian with these moments."""
-        numbers = np.empty(means.shape)
-        for at in range(means.shape[1]):
-            scores = means[:, at, None] + np.sqrt(variances[:, at, None].clip(0)) * _NODES
-            numbers[:, at] = self.number_at(at, scores).clip(*self.ends[:, at]) @ _NODE_WEIGHTS
-        return numbers / _NODE_WEIGHTS.sum()
+    def expected(self, at: int, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        """The expected numbers of one column whose scores are Gaussian, by Gauss-Hermite quadrature."""
+        scores = mean[:, None] + np.sqrt(variance[:, None].clip(0)) * _NODES
+        return self.number_at(at, scores).clip(*self.ends[:, at]) @ _NODE_WEIGHTS / _NODE_WEIGHTS.sum()
 
     def number_at(self, at: int, scores: np.ndarray) -> np.ndarray:
         """The inverse map of one column."""

@@ -1,4 +1,4 @@
-"""How near a text is to a category, and whether it differs only as a slip of the hand does."""
+"""How near a text is to a category: within a few edits, a slip that may be another name, or a typo that hardly is."""
 
 import collections
 import re
@@ -11,12 +11,12 @@ from rapidfuzz.distance import OSA
 
 _MOST_SEARCHED = 2000  # Levels. Among more, a search would be quadratic, and only a key proposes one.
 _NEAREST = 3
-_CHARACTERS_PER_EDIT = 3  # Anything further from a level is not taken for it.
-_CHARACTERS_PER_SURE_EDIT = 15
+_CHARACTERS_PER_EDIT = 3  # A text with more edits is not taken for the level.
+_CHARACTERS_PER_SLIP = 15
 _SHORTEST_WORD = 4  # One edit of a shorter word, as in "Type A", gives another word.
-_SHORTEST_SUBSTITUTED = 6  # Iran and Iraq.
-_LEAST_HABIT = 10  # Distinct texts, in more than one column.
-_LEAST_REPLACED = 5  # Distinct characters. An a for an o alone is Roberta beside Roberto.
+_SHORTEST_SUBSTITUTED = 6  # In a shorter word, another letter gives another name: Iran and Iraq.
+_LEAST_HABIT = 10  # Distinct texts that must show a habit, in more than one column.
+_LEAST_REPLACED = 5  # Distinct characters that it must replace. If only an a replaces an o, Roberta may be true.
 _HABIT_SHARE = 0.25  # Of all substitutions. No letter is so common in true names.
 _RARER, _RARER_BY_HABIT = 10, 2  # How many times rarer than a level its repeated misspelling is.
 
@@ -54,7 +54,7 @@ def is_habit(text: str, level: str, habits: str) -> bool:
 
 
 def is_slip(text: str, level: str) -> bool:
-    """Whether they differ only as a slip of the hand does. A digit, a sign or an ending makes another thing."""
+    """Whether they differ only by small edits within words. A digit, a sign or a suffix makes another thing."""
     if are_forms(text, level):
         return True
     text, level = folded(text), folded(level)
@@ -69,7 +69,7 @@ def is_slip(text: str, level: str) -> bool:
             or seen[0] != meant[0]
             or (seen.rstrip("ivx") == meant.rstrip("ivx") and "ii" in seen[-2:] + meant[-2:])  # Roman numerals.
             or (seen.startswith(meant) and seen[-1] != meant[-1])
-            or OSA.distance(seen, meant) > 1 + len(meant) // _CHARACTERS_PER_SURE_EDIT
+            or OSA.distance(seen, meant) > 1 + len(meant) // _CHARACTERS_PER_SLIP
         ):
             return False
     return True

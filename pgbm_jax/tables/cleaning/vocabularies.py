@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pgbm_jax.tables.cleaning import spelling
-from pgbm_jax.tables.cleaning.dependencies import Link, find_links
+from pgbm_jax.tables.cleaning.links import Link, find_links
 from pgbm_jax.tables.schema import column_types, values
 from pgbm_jax.tables.schema.columns import Column, Schema
 

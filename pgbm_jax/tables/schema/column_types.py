@@ -39,7 +39,7 @@ _SPIKE_DISTANCE = 10  # In ranges of the other values. Any value that repeats so
 
 
 def infer_schema(table: pd.DataFrame, ignore: Collection[Any] = (), kinds: Mapping[Any, str] | None = None) -> Schema:
-    """Decides what each column is. Those in `ignore` are passed through, and those in `kinds` are what it says."""
+    """Decides what each column is. The columns in `ignore` are passed through, and `kinds` overrules the rest."""
     names = list(map(str, table.columns))
     ignored = set(map(str, [ignore] if isinstance(ignore, str) else ignore))
     stated = {str(name): kind for name, kind in (kinds or {}).items()}
@@ -158,7 +158,7 @@ def _numeric(name: str, read: np.ndarray, affixes: notation.Affixes, may_identif
 
 
 def _bulk(numbers: np.ndarray) -> tuple[float, float]:
-    """From the median size outwards to the first wide gaps, in tenths of a decade."""
+    """The range of sizes around the median that has no wide gap, rounded outwards to tenths of a decade."""
     sizes = np.sort(np.log10(np.abs(numbers[numbers != 0])))
     runs = np.cumsum(np.diff(sizes, prepend=sizes[0]) > np.log10(_WIDE_GAP))
     bulk = sizes[runs == runs[len(runs) // 2]]
@@ -196,6 +196,7 @@ def _are_codes(name: str, numbers: np.ndarray) -> bool:
 
 
 def _are_serial_dates(name: str, numbers: np.ndarray) -> bool:
+    """Whether the numbers may be a spreadsheet's days. A name such as "date" allows a wider range of years."""
     low, high = _SERIALS if _DATE_WORDS.intersection(_words(name)) else _RECENT_SERIALS
     return bool(np.mean((low <= numbers) & (numbers <= high)) >= _MOST and np.mean(numbers % 50 == 0) < 0.5)
 

@@ -31,7 +31,7 @@ class Column:
         bulk: The sizes that its numbers have without a wide gap, rounded outwards. They start at 0 if signs differ.
         date_format: For dates and times, how they are written. They are read as days.
         shares: The share of the cells that each level has.
-        in_mixture: False for a key's levels, too many, or only one. Their keys predict them.
+        in_mixture: False for a key, for too many levels, and for a single level. Only keys predict such a column.
         first_year: The first of the hundred years for which a year of two digits may stand.
     """
 
@@ -70,14 +70,14 @@ class Column:
         return [None if np.isnan(at) else self.levels[int(at)] for at in read] if self.levels else read.tolist()
 
     def texts(self, read: np.ndarray) -> list[str]:
-        """The same as text, with decimal points."""
+        """The `read` values as text, with decimal points."""
         if self.decimals is None or self.date_format:
             return [text or "" for text in self.meant(read)]
         before, after = self.affixes
         return [f"{'-' * (number < 0)}{before}{self._digits(abs(number))}{after}" for number in self.meant(read)]
 
     def written(self, cells: pd.Series, rows: np.ndarray, read: np.ndarray) -> pd.Series:
-        """The cells with the `read` values in the mask `rows`, in their own type if that can hold those."""
+        """The cells with the `read` values in the mask `rows`, in the cells' dtype if it can hold the values."""
         distinct = cells.cat.categories.to_series() if cells.dtype == "category" else cells.drop_duplicates()
         own = dict(zip(self.read(distinct), distinct, strict=True)) if self.levels else {}
         bare = dataclasses.replace(self, affixes=("", "")) if cells.dtype.kind in "iuf" else self

@@ -70,7 +70,7 @@ def look_like_dates(cells: pd.Series, share: float) -> bool:
 
 
 def date_formats(cells: pd.Series, share: float) -> list[str]:
-    """The formats that read the most cells, if that is such a share of them. Several mean that they are ambiguous."""
+    """The formats that read the most cells, if they read that `share`. With several, the dates are ambiguous."""
     sample = _spaced(values.texts(cells).drop_duplicates())
     sample = sample.iloc[:: len(sample) // _SAMPLE + 1]
     guessed = {form for text in sample.iloc[:: len(sample) // _GUESSES + 1] for form in _guesses(text)}

@@ -11,9 +11,9 @@ import pandas as pd
 from scipy import stats
 
 _MOST_PAIRS = 3000
-_MOST_KEYS = 3  # For a column. A second one serves the rows in which the first is itself wrong.
+_MOST_KEYS = 3  # For a column. A second key serves the rows in which the first is itself wrong.
 _SIGNIFICANCE = 1e-6
-# Cohen's kappa between two records of a key. The first allows for about one wrong cell in seven.
+# Cohen's kappa between two records of a key. 0.7 allows for about one wrong cell in seven.
 _LEAST_KAPPA, _LEAST_KAPPA_OF_SOURCES = 0.7, 0.25
 _LEAST_REPORTED = 3  # Columns on which sources must report.
 _MOST_CHANCE = 0.1  # The agreement of unrelated rows in such a column.
@@ -36,8 +36,8 @@ def find_links(
 
     Args:
         codes: By place, the columns whose values repeat.
-        keys: The places of those that may be keys.
-        texts: The places of those that may name a source.
+        keys: The places of the columns that may be keys.
+        texts: The places of the columns that may name a source.
         width: How many columns the table has, without its identifiers and constants.
     """
     if not keys:
@@ -71,6 +71,7 @@ def find_links(
 
 
 def _chance(codes: np.ndarray) -> float:
+    """The probability that two random rows agree."""
     counts = np.bincount(codes[codes >= 0]).astype(float)
     return counts @ (counts - 1) / max(counts.sum() * (counts.sum() - 1), 1)
 
@@ -86,7 +87,7 @@ def _agreement(table: np.ndarray, key: np.ndarray, order: np.ndarray) -> tuple[n
 
 
 def _is_source(key: np.ndarray, source: np.ndarray, reports: np.ndarray) -> bool:
-    """Whether each of its values reports on a key once, and some dissent more than others, by a chi-squared test."""
+    """Whether each source reports on a key once, and some dissent more than others, by a chi-squared test."""
     if source.max() >= _MOST_SOURCES or pd.DataFrame({"key": key, "source": source}).duplicated().mean() > 0.05:
         return False
     contested = 0
