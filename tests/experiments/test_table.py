@@ -130,7 +130,7 @@ def test_the_study_scores_the_gate_beside_its_peers_and_is_reported(tmp_path):
     results = table_study.run(table_study.configure(task="gaps", tables=("cancer",), repeats=1, seed=7), tmp_path)
     errors = {name: own["error"] for name, own in results["scores"]["cancer"].items()}
     assert errors["pgbm"] < errors["IterativeImputer"] < errors["KNNImputer"]
-    assert f"| cancer | squared error | {errors['pgbm']:.4f} |" in report.run(report.Config(), tmp_path)
+    assert f"scores, cancer, pgbm |  | {errors['pgbm']} |" in report.run(report.Config(), tmp_path)
 
 
 def test_the_study_counts_the_real_errors_that_are_repaired(tmp_path):
@@ -143,4 +143,4 @@ def test_the_study_counts_the_real_errors_that_are_repaired(tmp_path):
     config = table_study.configure(task="errors", tables=("beers",), repeats=1, data_dir=str(tmp_path))
     scores = table_study.run(config, tmp_path / "run")["scores"]["beers"]
     assert scores["pgbm"] == {"wrong": 1, "right": 1, "f1": 0.6667} and scores["with --fill"]["f1"] == 1
-    assert "| beers | wrong cells | 2 | 1 | 0 | 0 |" in report.run(report.Config(), tmp_path / "run")
+    assert "scores, beers, pgbm |  | 1.0 | 1.0 | 0.6667 |" in report.run(report.Config(), tmp_path / "run")

@@ -9,10 +9,9 @@ from sklearn.feature_selection import SelectFromModel
 from sklearn.metrics import roc_auc_score
 
 from pgbm_experiments.studies.table_sets import syn4
-from pgbm_jax.classifiers import load_classifier
 from pgbm_jax.estimators import PGBMClassifier
 from pgbm_jax.tables import Selector
-from pgbm_jax.workdir import Workdir
+from pgbm_jax.workdir import Workdir, load_model
 from tests.tables.people import people
 
 
@@ -33,7 +32,8 @@ def test_it_selects_by_the_label_and_not_by_correlation(tmp_path):
     assert np.delete(classifier.switches(x), [2, 5], 1).mean() < 0.1
     with Workdir(tmp_path, {}) as workdir:
         classifier.model_.save(workdir)
-    assert (load_classifier(tmp_path).predict_proba(x) == classifier.predict_proba(x)).all()
+    params, metadata = load_model(tmp_path, "classifier")
+    assert (Selector.restored(params, metadata["selector"]).predict_proba(x) == classifier.predict_proba(x)).all()
 
 
 def test_shuffled_labels_get_a_warning():

@@ -96,7 +96,7 @@ class Selector:
         return dataclasses.replace(self, params=params)._ranked(inputs, len(self.importances))
 
     def save(self, workdir: Workdir) -> None:
-        """Makes this the final model of a run, which `classifiers.load_classifier` opens."""
+        """Makes this the final model of a run, which pgbm-predict opens."""
         params, stored = self.stored()
         workdir.save_model(params, {"kind": "classifier", "selector": stored})
 
@@ -114,7 +114,7 @@ class Selector:
 
     @classmethod
     def restored(cls, params: Params, stored: dict[str, Any]) -> "Selector":
-        """The selector of these parameters, and of what was `stored`."""
+        """The inverse of `stored`. A saved model has the JSON data under "selector" in its metadata."""
         schema = stored["columns"] and Schema.restored(stored["columns"])
         encoding = Encoding(schema, np.array(stored["centre"]), np.array(stored["scale"]))
         settings = configs.updated(SelectorSettings(), stored["settings"])
