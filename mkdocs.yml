@@ -7,8 +7,25 @@ watch: [README.md, CONTRIBUTING.md, colabs, experiments, pgbm_jax]
 
 nav:
   - Home: index.md
-  - Installing: install.md
-  - The model: model.md
+  - Start here: install.md
+  - The model:
+      - The PGBM: model.md
+      - Composing energies: tutorial.md
+      - Couplings and contexts: couplings.md
+      - Sampling and annealing: temperature.md
+      - Training: training.md
+  - How to:
+      - Classify cluttered images: digits.md
+      - See through unseen clutter: robust.md
+      - Restore faces, video and signals: restoring.md
+      - Clean a table: tables.md
+      - Find objects: objects.md
+      - Recognise objects: recognition.md
+      - Bound a likelihood: density.md
+      - Use scikit-learn: estimators.md
+      - Predict and resume: workdirs.md
+      - Run studies: reports.md
+      - Add a classifier: extending.md
   - Notebooks:
       - Two components: colabs/overlay.md
       - Digits under noise: colabs/digits.md
@@ -18,34 +35,18 @@ nav:
       - A protein family: colabs/proteins.md
       - Your photographs: colabs/photographs.md
       - A dirty table: colabs/tables.md
-  - Library:
-      - Composing energies: tutorial.md
-      - Couplings and contexts: couplings.md
-      - Sampling and annealing: temperature.md
-      - Training: training.md
-      - Estimators: estimators.md
-      - Speed and scale: speed.md
-  - Commands:
-      - Cluttered digits: digits.md
-      - Unseen clutter: robust.md
-      - Faces, video and signals: restoring.md
-      - Likelihoods and samples: density.md
-      - Tables: tables.md
-      - Files of tables: table-files.md
-      - Finding objects: objects.md
-      - Recognising objects: recognition.md
-      - Data: data.md
-      - Workdirs: workdirs.md
-      - Studies and reports: reports.md
-      - Flags: flags.md
-  - Results: results.md
-  - Changelog: CHANGELOG.md
-  - Developing:
+  - Results:
+      - Accuracy: results.md
+      - Speed: speed.md
+  - The project:
+      - Changelog: CHANGELOG.md
       - Architecture: architecture.md
-      - Adding a classifier: extending.md
       - Contributing: CONTRIBUTING.md
   - Reference:  # hooks/reference.py adds a page for each public module.
       - Overview: api.md
+      - Flags: flags.md
+      - Data: data.md
+      - Files of tables: table-files.md
 
 validation:
   omitted_files: warn

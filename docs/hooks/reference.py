@@ -55,8 +55,8 @@ def flag_tables() -> str:
     launch = configs.flatten(cli.Launch())
     parts = []
     for found in pkgutil.iter_modules(pgbm_experiments.__path__):
-        if not found.name.startswith("_"):
-            command = importlib.import_module(f"pgbm_experiments.{found.name}")
+        command = importlib.import_module(f"pgbm_experiments.{found.name}")
+        if hasattr(command, "main"):
             summary, usage, *notes = inspect.getdoc(command).split("\n\n")
             parts += [f"## pgbm-{found.name.replace('_', '-')}", summary, f"```text\n{usage}\n```", *notes]
             parts.append(_flag_table(command.Config(), left_out=launch))

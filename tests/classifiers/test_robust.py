@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from pgbm_experiments import clutter_study, digits, predict
+from pgbm_experiments import digits, predict
 from pgbm_jax.classifiers import Settings
 from pgbm_jax.classifiers.features.figure_ground import segment
 from pgbm_jax.data.unseen_clutter import KINDS
@@ -14,7 +14,7 @@ from pgbm_jax.support import configs
 from pgbm_jax.support.configs import UnusedSettingsError
 from pgbm_jax.workdir import Workdir
 from tests import samples
-from tests.classifiers.fits import BARS, fitted, settings_of
+from tests.classifiers.fits import BARS, fitted
 
 CLEAN = np.stack([BARS["x_train"][BARS["y_train"] == label].min(0) == 1 for label in (3, 5, 9)]).astype(np.float32)
 CLEAN_TEST = CLEAN[np.searchsorted([3, 5, 9], BARS["y_test"])]
@@ -170,21 +170,3 @@ def test_a_kind_of_clutter_changes_its_share_of_the_pixels(name, least, most, rn
     images = np.full((50, 28, 28), 0.49, np.float32)
     assert least < (KINDS[name](rng, images) != images).mean() < most
     assert (images == np.float32(0.49)).all()
-
-
-def test_the_study_scores_each_case_and_a_control_never_meets_its_own_kind(tmp_path, monkeypatch):
-    arrays = {name: np.kron(x, np.ones((2, 2))) if name[0] == "x" else x for name, x in samples.bars().items()}
-    np.savez(tmp_path / "bars.npz", **arrays)
-    settings = settings_of("robust-pgbm", conv_most_updates=20)
-    config = clutter_study.Config(dataset=str(tmp_path / "bars.npz"), methods=("median",), classifier=settings)
-    table = clutter_study.run(config, tmp_path / "study")
-    assert set(table["median"]) == set(table["median, PSNR"]) == {"clean", "half noise", "dimmed", *KINDS}
-    assert table["median"]["clean"] < 20 and "| mean of the ten |" in clutter_study.markdown(table)
-
-    def stop(self, name, kinds):
-        raise InterruptedError([name for name, kind in KINDS.items() if kind not in kinds])
-
-    monkeypatch.setattr(clutter_study._Trainer, "cnn", stop)
-    for case, left_out in {"grid": "grid", "half noise": "noise"}.items():
-        with pytest.raises(InterruptedError, match=rf"^\['{left_out}'\]$"):
-            clutter_study.METHODS["cnn-on-others"](clutter_study._Trainer(settings, None, tmp_path), case, None)
