@@ -5,7 +5,6 @@ pgbm-localize --images=DIR --workdir=DIR [--features=cdbn] [--output=DIR] [--ann
 Settings that are not given come from the preset, which may differ from the defaults shown here.
 """
 
-import collections
 import dataclasses
 import os
 from collections.abc import Mapping
@@ -62,15 +61,13 @@ def configure(**given: Any) -> Config:
     """The config of a command line, from its flags as keywords: the preset's settings, and those given over them."""
     config = cli.configured(Config(), given)
     preset = _suited_preset(config, given.get("gate")) if config.preset == "auto" else config.preset
-    flagfile = "paper-many-classes" if preset == "paper" and _class_count(config) > 1 else preset
-    values = cli.read_presets(Config(), "localize", flagfile)  # paper-many-classes is the defaults, and has no file.
-    if config.localiser.features != values.get("features"):  # A preset's weights and resolution suit only its own.
-        for name in configs.flatten(backbones.Dinov2Tokens).keys() & config.localiser.stored().keys():
-            values.pop(name, None)
-    values |= photo_folders.defaults_for(config.images, config.classes)
+    features = given.get("features", "cdbn" if preset.startswith("paper") else "dinov2")
+    if config.preset != "auto" and preset.startswith("paper") != (features == "cdbn"):
+        raise ValueError(f"--preset={preset} does not suit --features={features}. Leave one out.")
+    # paper.flags suits only one class. Several classes get the defaults, so paper-many-classes needs no file.
+    files = () if preset == "paper" and _class_count(config) > 1 else (preset, f"{preset}-{features}")
+    values = cli.read_presets(Config(), "localize", *files) | photo_folders.defaults_for(config.images, config.classes)
     config = dataclasses.replace(cli.configured(Config(), given, values), preset=preset)
-    if given.get("preset") == preset and preset.startswith("paper") != (config.localiser.features == "cdbn"):
-        raise ValueError(f"--preset={preset} does not suit --features={config.localiser.features}. Leave one out.")
     cli.refuse_unused(config.localiser, given)
     if "moved_images" in given and not config.annotations:
         warn("--moved_images is not used without --annotations, since nothing is scored.")
@@ -89,7 +86,7 @@ def _suited_preset(config: Config, gate: str | None) -> str:
 
 
 def _class_count(config: Config) -> int:
-    """A report configures runs whose folders are gone."""
+    """0 if neither --classes nor a folder tells. `run` refuses a folder that is missing."""
     if config.classes or not (config.images and Path(config.images).expanduser().is_dir()):
         return len(config.classes)
     return len(photo_folders.read(config.images, ()).classes)
@@ -99,25 +96,27 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
     """Trains or resumes, writes the workdir, and returns what results.json holds."""
     configs.check(config)
     config.launch.start()
+
+    # Bad input is refused here, before anything is written.
     settings = config.localiser
     photographs = photo_folders.read(config.images, config.classes)
     split = photographs.split(config.train_per_class, settings.seed, most_test=None)
     training = caltech.flattened(split.train)[0]
-    blank = untrained(settings, split.train)
+    backbone_digest = untrained(settings, split.train).metadata["backbone_digest"]
     images.check_images(photographs.paths)
     notes = _notes_on_images(config, photographs, split)
     true_boxes, truth = _annotations(config, photographs, split, notes.append) if config.annotations else ({}, {})
     if config.output:
         predict.check_output(config.images, config.output, workdir)
+
     identity = {
         "command": "pgbm-localize",
         "classes": list(split.train),
         "train_per_class": config.train_per_class,
         **settings.stored(),
-        "backbone_digest": blank.metadata["backbone_digest"],
-        "data": photo_folders.training_digest(photographs, training, has_backbone=bool(blank.backbone)),
+        "backbone_digest": backbone_digest,
+        "data": photo_folders.training_digest(photographs, training, has_backbone=backbone_digest is not None),
     }
-    del blank  # It may hold a large network.
     with config.launch.workdir(workdir, identity, settings.unused()) as folder:
         sizes = f"{len(split.train)} classes and {len(training):,} training images"
         log.info("Data: %s.", sizes)
@@ -128,15 +127,17 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
         if not folder.writes:
             return {}
         localiser.save(folder)
-        photo_folders.record_training(folder.path, training)
+        photo_folders.record_training(folder.path, photographs, training)
         scores = score_localiser(localiser, split, true_boxes, config.moved_images) if true_boxes else {}
         if truth:
             scorer = ObjectScorer(localiser, truth)
-            collections.deque(scorer.find_all(list(truth)), 0)
+            for _ in scorer.find_all(list(truth)):  # It scores each image as it goes.
+                pass
             scores = {"objects": scorer.scores()}
         _draw(localiser, split, true_boxes, folder)
         description = {"command": "pgbm-localize", "data_source": f"{config.images}: {sizes}", "data_notes": notes}
         results = folder.finish({**description, "seed": settings.seed, "settings": configs.in_effect(config), **scores})
+
     _summarise(results, folder.path)
     if config.output:
         where = {"model_dir": str(folder.path), "input": config.images, "output": config.output}

@@ -68,25 +68,19 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
     """Trains or resumes, writes the workdir, and returns what results.json holds."""
     configs.check(config)
     config.launch.start()
+
+    # Bad input is refused here, before anything is written.
     settings = config.encoding
     photographs = photo_folders.read(config.images, config.classes)
     crop = _crop(config, photographs)
     _check_classes(config, photographs)
-    first = set(caltech.flattened(photographs.split(config.train_per_class, settings.seed).train)[0])
-    withheld, is_guarded = set[Path](), True
-    if isinstance(crop, Localiser):
-        withheld, is_guarded = photo_folders.trained_on(Path(config.crop).expanduser(), photographs, besides=first)
-    splits = _splits(config, photographs, seen=first | withheld)
+    splits, withheld, is_certain = _splits(config, photographs, crop)
     used = {path for split in splits for part in split for path in caltech.flattened(part)[0]}
     backbone_digest = untrained(settings, len(used)).metadata["backbone_digest"]
     images.check_images(photographs.paths)
+
     unlabelled = [path for files in splits[0].train.values() for path in files[:_ENCODER_IMAGES_PER_CLASS]]
-    notes = _notes(config, photographs, used | withheld) + _notes_on_withheld(config, splits[0], withheld)
-    if not is_guarded:
-        notes.append(
-            f"{config.crop} has no record of its training images. If any are among these, the score may be too high. "
-            "A run of pgbm-localize leaves that record."
-        )
+    notes = _notes(config, photographs, used | withheld) + _notes_on_localiser(config, splits[0], withheld, is_certain)
     identity = {
         "command": "pgbm-recognize",
         "classes": list(photographs.classes),
@@ -96,15 +90,15 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
         **({"boxes": digest_model(list(crop.values()), {})} if isinstance(crop, Mapping) else {}),
         **settings.stored(),
         "backbone_digest": backbone_digest,
-        "data": caltech.digest_files(unlabelled),
-        "images": caltech.digest_files(photographs.paths),
+        "data": photographs.joint_digest(unlabelled),
+        "images": photographs.joint_digest(photographs.paths),
     }
     description = {
         "command": "pgbm-recognize",
         "data_source": f"{config.images}: {len(photographs.classes)} classes and {len(photographs.paths):,} images",
         "data_notes": notes,
         "data_digest": identity["images"],
-        **({"tests_digest": _digest_tests(photographs, splits)} if is_guarded else {}),
+        **({"tests_digest": _digest_tests(photographs, splits)} if is_certain else {}),
         "seed": settings.seed,
         "crop": f"{crop.settings.features} localiser" if isinstance(crop, Localiser) else config.crop,
         "settings": configs.in_effect(config),
@@ -118,13 +112,14 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
         config.launch.part()
         if not folder.writes:
             return {}
-        if isinstance(crop, Localiser):
+        if isinstance(crop, Localiser):  # Opened again, with the run's cache of tokens.
             crop = localiser.restore(crop.params, crop.metadata, None, folder.cache("tokens"))
         recogniser, scores = fit_recogniser(encoder, crop, splits, cache=folder.cache("features"))
         recogniser.save(folder)
         accuracies = _accuracies(scores, recogniser.classes)
         _draw(accuracies["class_accuracies"], folder)
         results = folder.finish({**description, **accuracies})
+
     spread = f" +- {results['accuracy_std']:.1f} over {config.splits} splits" if config.splits > 1 else ""
     scored = f" on {photographs.held_out_folder}" if photographs.held_out_folder else ""
     print(f"Accuracy {results['accuracy']:.1f}%{spread}{scored}")
@@ -148,16 +143,23 @@ def _crop(config: Config, photographs: Photographs) -> Crop:
         raise ValueError(f"--crop must be none, centre, true or a finished localiser's workdir. {error}") from error
 
 
-def _splits(config: Config, photographs: Photographs, seen: Collection[Path]) -> list[caltech.Split]:
-    """Splits that never test on what the encoder or the localiser has `seen`."""
+def _splits(config: Config, photographs: Photographs, crop: Crop) -> tuple[list[caltech.Split], set[Path], bool]:
+    """Splits that never test on the first one's training images, which the encoder learns from, or on the localiser's.
+
+    Also returns the localiser's further images, and whether those are known for certain.
+    """
     seed, per_class = config.encoding.seed, config.train_per_class
-    splits = [photographs.split(per_class, seed, at, seen=seen) for at in range(config.splits)]
+    first = set(caltech.flattened(photographs.split(per_class, seed).train)[0])
+    withheld, is_certain = set[Path](), True
+    if isinstance(crop, Localiser):
+        withheld, is_certain = photo_folders.trained_on(Path(config.crop).expanduser(), photographs, besides=first)
+    splits = [photographs.split(per_class, seed, at, seen=first | withheld) for at in range(config.splits)]
     if not any(splits[0].test.values()):
         raise ValueError(
             f"The localiser {config.crop} was trained on every image that could be tested on. "
             f"Train it with --train_per_class={per_class} and --seed={seed}, or on other images."
         )
-    return splits
+    return splits, withheld, is_certain
 
 
 def _check_classes(config: Config, photographs: Photographs) -> None:
@@ -191,17 +193,23 @@ def _notes(config: Config, photographs: Photographs, used: Collection[Path]) -> 
     return notes + ([] if config.classes else photographs.notes_on_backgrounds())
 
 
-def _notes_on_withheld(config: Config, first: caltech.Split, withheld: Collection[Path]) -> list[str]:
-    if not withheld:
-        return []
-    note = f"The localiser was trained on {len(withheld):,} images beyond the first split's, and none is tested on."
-    if emptied := [name for name, files in first.test.items() if not files]:
-        note += f" That leaves no test image of {some(emptied)}."
-    return [f"{note} To compare with another --crop, train it with the same --seed and --train_per_class."]
+def _notes_on_localiser(config: Config, first: caltech.Split, withheld: set[Path], is_certain: bool) -> list[str]:
+    notes = []
+    if withheld:
+        note = f"The localiser was trained on {len(withheld):,} images beyond the first split's, and none is tested on."
+        if emptied := [name for name, files in first.test.items() if not files]:
+            note += f" That leaves no test image of {some(emptied)}."
+        notes.append(f"{note} To compare with another --crop, train it with the same --seed and --train_per_class.")
+    if not is_certain:
+        notes.append(
+            f"{config.crop} has no record of its training images. If any are among these, the score may be too high. "
+            "A run of pgbm-localize leaves that record."
+        )
+    return notes
 
 
 def _digest_tests(photographs: Photographs, splits: Sequence[caltech.Split]) -> str:
-    """Runs with the same digest pair up."""
+    """A digest of every split's test images. Runs that share it can be compared split by split."""
     place = {path: at for at, path in enumerate(photographs.paths)}
     return digest_model([np.array([place[path] for path in caltech.flattened(own.test)[0]]) for own in splits], {})
 

@@ -1,8 +1,10 @@
 """The folder of photographs of pgbm-localize and pgbm-recognize, which the user may have divided into splits."""
 
-from collections.abc import Collection, Mapping, Sequence
+import dataclasses
+import hashlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from pgbm_experiments.common import cli
 from pgbm_jax.data import caltech, images, splits
@@ -11,21 +13,24 @@ from pgbm_jax.support.progress import some
 from pgbm_jax.workdir import earlier_run
 
 _TRAINING_DIGESTS = "training_images.txt"
-OBJECT_MEASURES = {
-    "mask_iou": ("Mask IoU", ".3f"),
-    "corloc": ("CorLoc", ".1f"),
-    "ap50": ("AP50", ".1f"),
-    "recall": ("Recall", ".1f"),
-    "main_ap50": ("Main box: AP50", ".1f"),
-    "main_recall": ("Main box: recall", ".1f"),
+_OBJECT_MEASURES = {
+    "mask_iou": "Mask IoU {:.3f}",
+    "corloc": "CorLoc {:.1f}",
+    "ap50": "AP50 {:.1f}",
+    "recall": "Recall {:.1f}",
 }
 
 
-class Photographs(NamedTuple):
-    """The images to train on, and if the user holds some out, those and their folder.
+@dataclasses.dataclass(frozen=True)
+class Photographs:
+    """What --images holds.
 
-    `spare` is a validation split beside a test split. Nothing is tuned on it, so it is not used. Nor are the
-    folders of `backgrounds`.
+    Attributes:
+        classes: The images that may be trained on.
+        held_out: The user's test split, or else the validation split, if there is one.
+        held_out_folder: Where that split is.
+        spare: A validation split beside a test split. Nothing is tuned on it, so it is not used.
+        backgrounds: Folders named BACKGROUND_Google, which are not used either.
     """
 
     classes: caltech.Classes
@@ -33,6 +38,7 @@ class Photographs(NamedTuple):
     held_out_folder: Path | None = None
     spare: Path | None = None
     backgrounds: Sequence[Path] = ()
+    _digests: dict[Path, str] = dataclasses.field(default_factory=dict)
 
     @property
     def paths(self) -> list[Path]:
@@ -43,6 +49,16 @@ class Photographs(NamedTuple):
         """Both splits together. Caltech-101's boxes go by class and number, which two splits must not share."""
         parts = (self.classes, self.held_out or {})
         return {name: [path for part in parts for path in part.get(name, ())] for name in {**parts[0], **parts[1]}}
+
+    def digest(self, path: Path) -> str:
+        """The digest of a file's content, which is read only once."""
+        if path not in self._digests:
+            self._digests[path] = disk.digest(path)
+        return self._digests[path]
+
+    def joint_digest(self, paths: Iterable[Path]) -> str:
+        """One digest of these files, in order."""
+        return hashlib.sha256("".join(map(self.digest, paths)).encode()).hexdigest()[:16]
 
     def split(
         self, per_class: int, seed: int, index: int = 0, most_test: int | None = 50, seen: Collection[Path] = ()
@@ -87,7 +103,7 @@ def read(folder: str, wanted: Sequence[str]) -> Photographs:
 
 
 def defaults_for(folder: str, wanted: Sequence[str], **if_divided: Any) -> dict[str, Any]:
-    """The settings that train on a whole training split, with `if_divided`. Empty if there are no splits."""
+    """If the folder has splits, the defaults that train on all of train/, and those in `if_divided`."""
     root = Path(folder).expanduser()
     if not folder or not root.is_dir() or len(splits.split_folders(root)) < 2:
         return {}
@@ -100,19 +116,19 @@ def _background_folders(root: Path, train: Path) -> list[Path]:
     return [place for place in places if place.is_dir()]
 
 
-def record_training(workdir: Path, paths: Sequence[Path]) -> None:
+def record_training(workdir: Path, photographs: Photographs, paths: Sequence[Path]) -> None:
     """Keeps the digests of a localiser's training images, by which a recogniser knows them under any name."""
-    disk.write_text(workdir / _TRAINING_DIGESTS, "".join(f"{disk.digest(path)}\n" for path in paths))
+    disk.write_text(workdir / _TRAINING_DIGESTS, "".join(f"{photographs.digest(path)}\n" for path in paths))
 
 
 def trained_on(workdir: Path, photographs: Photographs, besides: Collection[Path]) -> tuple[set[Path], bool]:
     """The photographs that a localiser learned from, `besides` some, and whether that is certain.
 
-    Without a record of them its split is drawn again, which is right if that gives its digest.
+    A localiser of release 0.2.0 has no record. Its split is drawn again, and is certain if it gives the run's digest.
     """
     if (record := workdir / _TRAINING_DIGESTS).exists():
-        digests = set(record.read_text("utf-8").split()).difference(map(disk.digest, besides))
-        return {path for path in photographs.paths if disk.digest(path) in digests}, True
+        digests = set(record.read_text("utf-8").split()).difference(map(photographs.digest, besides))
+        return {path for path in photographs.paths if photographs.digest(path) in digests}, True
     if not (run := earlier_run(workdir)) or run.identity.get("command") != "pgbm-localize":
         return set(), False
     drawn = photographs.split(run.identity["train_per_class"], run.identity["seed"]).train
@@ -122,14 +138,14 @@ def trained_on(workdir: Path, photographs: Photographs, besides: Collection[Path
 
 
 def training_digest(photographs: Photographs, training: Sequence[Path], has_backbone: bool) -> str:
-    """What a localiser's run is known by. Nothing trains on the backgrounds, but stored runs count them."""
+    """The digest of a localiser's data. Nothing trains on the backgrounds, but stored runs' digests cover them."""
     folders = [] if has_backbone else photographs.backgrounds
-    return caltech.digest_files([*training, *(path for folder in folders for path in images.list_images(folder))])
+    return photographs.joint_digest([*training, *(path for folder in folders for path in images.list_images(folder))])
 
 
 def print_object_scores(scores: Mapping[str, Any]) -> None:
     """Shows what an `ObjectScorer` found."""
     print(f"On {scores['images']:,} annotated images:")
     for name, own in {"model": scores, **scores["baselines"]}.items():
-        measures = [f"{title} {own[key]:{form}}" for key, (title, form) in OBJECT_MEASURES.items() if key in own]
-        print(f"  {name.replace('_', ' '):23} {', '.join(measures[:4])}")
+        measures = [text.format(own[key]) for key, text in _OBJECT_MEASURES.items() if key in own]
+        print(f"  {name.replace('_', ' '):23} {', '.join(measures)}")

@@ -29,7 +29,11 @@ _FLOORS, _SPREADS, _MARGINS = (0, 0.1, 0.3), (0, 0.1, 0.2), (0, 0.05, 0.1)
 
 
 def tuned_baselines(train: Classes, true_boxes: Mapping[Path, np.ndarray]) -> dict[str, Baseline]:
-    """The baselines by name. There are none if no training image has a box."""
+    """The baselines by name. There are none if no training image has a box.
+
+    They are the central boxes with the best mean IoU and the best CorLoc, the gate's box rule on the image's gradient,
+    and the best single box for each class.
+    """
     boxed = {name: own for name, files in train.items() if (own := [path for path in files if path in true_boxes])}
     if not boxed:
         return {}

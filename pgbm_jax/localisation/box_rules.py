@@ -23,7 +23,7 @@ class BoxRule:
 
     box_rule: str = setting("percentile", "A box by percentiles, or by blobs.", choices=("percentile", "blob"))
     box_threshold: float = setting(0.3, "The box ignores switches below this share of the highest.", below=1)
-    box_power: float = setting(1.0, "Above 1, that share is lower where even the highest switch is unsure.", least=1)
+    box_power: float = setting(1.0, "Above 1, the threshold falls where even the highest switch is low.", least=1)
     box_floor: float = setting(0.1, "If above 0, this quantile of each switch map counts as zero.", below=1)
     box_margin: float = setting(0.1, "Switches fade to zero over this share of each side, where frames lie.", most=0.5)
     box_spread: float = setting(0.2, "The box is the mean over thresholds up to this far to either side.", most=0.5)
@@ -41,7 +41,7 @@ class BoxRule:
         return np.mean([self._box(above - threshold * above.max() ** self.box_power) for threshold in thresholds], 0)
 
     def crop(self, switch_map: np.ndarray) -> np.ndarray:
-        """What a recogniser sees. Moments fit an object less well than thresholds, but fall alike on all of a class."""
+        """A recogniser's crop. A box from moments fits less well than one from thresholds, but is more consistent."""
         if not self.crop_deviations:
             return self.apply(switch_map)
         faded = self._faded(switch_map)
@@ -57,15 +57,3 @@ class BoxRule:
         if _has_tails(self):
             return boxes.percentile_box(excess.clip(0), self.box_tail, self.box_scale)
         return boxes.blob_box(excess)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class BlobRule(BoxRule):
-    """The same rules, with defaults for the sharper switches over a backbone's tokens."""
-
-    box_rule: str = "blob"
-    box_threshold: float = 0.55
-    box_floor: float = 0.0
-    box_margin: float = 0.0
-    box_spread: float = 0.0
-    crop_deviations: float = 0.0

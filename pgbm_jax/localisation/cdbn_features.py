@@ -15,10 +15,11 @@ from pgbm_jax.energy import Gaussian, Term
 from pgbm_jax.energy.terms import Params
 from pgbm_jax.learning import Stages
 from pgbm_jax.learning.training_stage import TrainingStage
-from pgbm_jax.localisation.features import MAP_SIDE, Examples, Features, Fitted
+from pgbm_jax.localisation.features import MAP_SIDE, Examples, View
 from pgbm_jax.networks import CDBN, CPGDN, Layer
 from pgbm_jax.support.configs import setting
 from pgbm_jax.vision import preprocessing
+from pgbm_jax.vision.progress import counted
 
 # Edge filters need only small crops, so the first layer costs the same for any number and size of photographs.
 _CROPS = 2000
@@ -35,14 +36,14 @@ _CONFIDENT = 0.75  # Midway between an undecided switch and a certain one.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class CdbnFeatures(Features):
-    """Its parameters are under "first"."""
+class CdbnFeatures:
+    """The pooled maps of the CPGDN's first layer, whose parameters are stored under "first"."""
 
     # Pooled probabilities are nearly all close to zero. Their fourth root is close enough to Gaussian.
     power = 0.25
     side: int = setting(144, "The longer side of an image, in pixels.", least=16, most=2048)
     pretrain_filters: int = setting(24, "Filters of the first layer.", least=1, most=1024)
-    pretrain_filter_size: int = setting(7, "Their side.", least=1, most=64)
+    pretrain_filter_size: int = setting(7, "The side of those filters.", least=1, most=64)
     pretrain_pool: int = setting(6, "The side of the first layer's pools.", least=1, most=16)
     pretrain_epochs: int = setting(10, "Passes of the first layer over 2,000 crops, and of each class's own layer.")
     active_pools: float = setting(0.144, "The first layer's wanted activation, for each pool.", positive=True, below=1)
@@ -50,27 +51,30 @@ class CdbnFeatures(Features):
     pick_zoom: bool = setting(False, "For cdbn: take the zoom at which the gate claims the most cells, not their mean.")
 
     def map_shape(self) -> tuple[int, ...]:
+        """The shape of one example."""
         cells = math.ceil(self.side / self.pretrain_pool)
         return cells, cells, self.pretrain_filters
 
     def below(self, params: Params) -> CDBN:
+        """The layers below the gate."""
         return CDBN([(self._energy(), params["first"])])
 
-    def fit(self, key: Array, rng: Generator, paths: list[Path], stages: Stages) -> Fitted:
+    def fit(self, key: Array, rng: Generator, paths: list[Path], stages: Stages) -> tuple[Params, Examples]:
+        """The parameters of `below`, and the gate's examples."""
         layer = self._layer(jax.random.fold_in(key, 0))
         below = CDBN.fit(key, [layer], *self._crops(rng, paths), stages=stages)
         rows = []
-        for photograph in self.read_all(paths, "first-layer maps"):
-            pooled, present = _on_square(below, preprocessing.prepare(photograph, self.side), self.side)
+        for path in counted(paths, "first-layer maps"):
+            pooled, present = _on_square(below, preprocessing.prepare(path, self.side), self.side)
             rows.append((pooled.astype(np.float16), present))
         maps, masks = zip(*rows, strict=True)
         examples = Examples(np.stack(maps), np.stack(masks), self.binary)
         return {"first": below.layers[0].params}, examples
 
-    def switch_map(self, network: CPGDN, view: Image.Image) -> np.ndarray:
+    def switch_map(self, network: CPGDN, view: View) -> np.ndarray:
         """Multi-scale inference: the mean over an image pyramid, or the level with the most relevant cells."""
         zooms = _ZOOMS_TO_PICK_FROM if self.pick_zoom else _ZOOMS
-        maps = np.stack([self._map_at(network, view, round(zoom * self.side)) for zoom in zooms])
+        maps = np.stack([self._map_at(network, view.image, round(zoom * self.side)) for zoom in zooms])
         if not self.pick_zoom:
             return maps.mean(0)
         relevant_cells = (maps - _CONFIDENT).clip(0).sum((1, 2)) * np.square(zooms)

@@ -56,10 +56,10 @@ def first_filters(localiser: Localiser) -> Figure:
 
 
 def gate_filters(localiser: Localiser) -> Figure:
-    """The gate's filters in pixel space: at each of their places, the first-layer filters that they ask for."""
+    """The gate's filters in pixel space: each is a weighted sum of shifted first-layer filters."""
     first = _first(localiser)
     side = first.shape[-1]
-    stride = localiser.recipe.features.pretrain_pool
+    stride = localiser.settings.stored()["pretrain_pool"]
     matrix = localiser.params["projection"]["matrix"] if "projection" in localiser.params else np.eye(len(first))
     groups = {}
     for at, name in enumerate(("relevant", "irrelevant")):

@@ -21,7 +21,7 @@ class Gate:
     """The top layer of the CPGDN (Sohn, Zhou, Lee and Lee, 2013). Its first component is the relevant one."""
 
     filters: tuple[int, ...] = setting((32, 16), "Filters of the relevant and the irrelevant component.", least=1)
-    filter_size: int = setting(7, "Their side.", least=1, most=64)
+    filter_size: int = setting(7, "The side of a filter.", least=1, most=64)
     pool: int = setting(12, "The side of the gated layer's pools.", least=1, most=64)
     other_filter_size: int = setting(3, "If above 0, the side of the irrelevant component's filters.", most=64)
     other_pool: int = setting(2, "If above 0, the side of the irrelevant component's pools.", most=64)
@@ -56,24 +56,6 @@ class Gate:
             params[name]["hidden_bias"] += math.log(self.sparsity_target)
             params[name]["visible_bias"] += visible_bias
         return params
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class TokenGate(Gate):
-    """The same gate, with defaults for a backbone's tokens. Those need no parts, and one sweep on each token."""
-
-    filters: tuple[int, ...] = (64, 64)
-    filter_size: int = 1
-    pool: int = 1
-    other_filter_size: int = 0
-    other_pool: int = 0
-    start: str = "random"
-    sweeps: int = 1
-    sparsity_target: float = 0.13
-    precisions: tuple[float, ...] = (1.0, 1.0)
-    relevant_bias: float = 0.0
-    temperature: float = 1.0
-    smoothing: float = 0.0
 
 
 def input_unit(binary: bool) -> Unit:

@@ -26,7 +26,7 @@ _SITES_CLUSTERED = 5000
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MotifStart:
-    """It needs features of zero mean."""
+    """The first filters of a gate whose inputs have zero mean."""
 
     seed: int
     start_scales: tuple[float, ...] = setting(
@@ -47,7 +47,7 @@ class MotifStart:
         sites = _windows(maps, len(other["weights"]))[tuple(places.T)].reshape(len(places), -1)
         filters = self.start_scales[1] * _quiet_patterns(rng, sites, gate.filters[1]).T
         other["weights"] = filters.reshape(other["weights"].shape)
-        # Left as they are, these units would fire everywhere, and claim the objects too.
+        # Without lower biases these units would fire everywhere, on the objects too.
         other["hidden_bias"] -= np.quantile(sites @ filters, 1 - gate.sparsity_target, 0).astype(np.float32)
         return params
 
@@ -61,14 +61,14 @@ def motifs(rng: np.random.Generator, windows: np.ndarray, present: np.ndarray, c
     def sites(at: int) -> np.ndarray:
         return windows[at][present[at]].reshape(-1, windows[0, 0, 0].size)
 
-    # Seeds are drawn where there is much to explain, since a flat one matches nothing.
+    # Seeds are drawn from sites of a large norm, since a flat seed matches nothing.
     odds = np.concatenate([np.square(sites(at), dtype=float).sum(1) for at in range(len(windows))]) ** 2 + 1e-12
     seeds = np.argwhere(present)[rng.choice(len(odds), count, p=odds / odds.sum())]
     means = windows[tuple(seeds.T)].reshape(count, -1)
     chosen = np.zeros((len(windows), *means.shape), np.float32)
     for _ in range(_ROUNDS if len(windows) > 1 else 0):  # A single map has no others, and keeps the seeds.
         for at, own in enumerate(map(sites, range(len(windows)))):
-            # A map is matched against the others alone, or it would keep whatever site it had.
+            # Leave-one-out means, since a map would otherwise match its own last site.
             chosen[at] = own[(own @ (means - chosen[at] / len(windows)).T).argmax(0)]
         means = chosen.mean(0)
     return means

@@ -1,7 +1,11 @@
 """The gate for unrelated photographs: a PGBM on a backbone's tokens, which learns by self-training.
 
 Given the tokens, its switches are a fully connected conditional random field, or dense CRF, with mean-field inference
-(Krähenbühl and Koltun, 2011). Only a unary term is learned, by logistic regression on pseudo-labels.
+(Krähenbühl and Koltun, 2011). Only a unary term is learned, by logistic regression on pseudo-labels. With tokens v,
+switches z, each image's own centres g and attention a, the energy is
+
+    E = - sum_n z0_n (w'v_n + s + a_n) + adaptation / 2 * sum_r (|g_r|^2 + sum_n zr_n |v_n - g_r|^2)
+        - coupling * sum_{n<m} k(v_n, v_m) [z_n = z_m]
 """
 
 import dataclasses
@@ -21,13 +25,15 @@ from pgbm_jax.data.images import read_image
 from pgbm_jax.energy import Term, conditional
 from pgbm_jax.energy.terms import Params
 from pgbm_jax.inference import mean_field
-from pgbm_jax.localisation.features import Features, check_examples
+from pgbm_jax.localisation.features import MAP_SIDE, View, check_examples
+from pgbm_jax.localisation.objects import Found, found_in, likeliest_box
 from pgbm_jax.localisation.pixels import PixelSwitches, guided
-from pgbm_jax.localisation.token_features import TokenFeatures
 from pgbm_jax.localisation.training import RepeatingStage
+from pgbm_jax.networks import CPGDN
 from pgbm_jax.support.configs import setting
-from pgbm_jax.support.progress import Progress
-from pgbm_jax.vision.tokens import Tokens
+from pgbm_jax.vision import preprocessing
+from pgbm_jax.vision.progress import counted
+from pgbm_jax.vision.tokens import Backbone, Tokens
 
 _UNTRAINED_BOOST = 2.0  # Until the shared components are learned, the other terms have to decide alone.
 
@@ -36,20 +42,21 @@ _UNTRAINED_BOOST = 2.0  # Until the shared components are learned, the other ter
 class ObjectGate(RepeatingStage):
     """Its parameters are the "shared" ones of `models.scene_pgbm`, or None before training.
 
-    Each round of self-training (Yarowsky, 1995) starts afresh, since a model that has memorised its labels would only
-    hand them on.
+    Each round of self-training (Yarowsky, 1995) starts from new weights, since a model that has memorised its
+    pseudo-labels would only repeat them.
     """
 
-    epochs: int = 4
-    batch_size: int = 16
-    learning_rate: float = 0.01
-    examples: int = 1200
+    epochs: int = 5
+    batch_size: int = 10
+    learning_rate: float = 0.02
+    weight_decay: float = 0.05
+    examples: int = 500
     rounds: int = setting(3, "For objects: rounds of self-training, each on the switches of the one before.", least=1)
     attention_weight: float = setting(1.0, "For objects: how far the switches follow the class token's attention.")
     adaptation: float = setting(3.0, "For objects: the weight of the components that each image has of its own.")
     patch_coupling: float = setting(1.5, "For objects: how strongly the switches of like patches agree.")
     object_bias: float = setting(0.2, "For objects: raise it for larger masks.", least=-math.inf)
-    sweeps: int = setting(1, "Mean-field sweeps.", least=1)
+    sweeps: int = setting(5, "Mean-field sweeps.", least=1)
 
     def switch_map(self, shared: Params, tokens: Tokens) -> np.ndarray:
         """The probability that each patch is relevant."""
@@ -93,37 +100,53 @@ class ObjectGate(RepeatingStage):
 
 @dataclasses.dataclass(frozen=True)
 class ObjectRecipe:
-    """The parts of a localiser for unrelated photographs. Its parameters are under "gate"."""
+    """A localiser for unrelated photographs, with the methods of `Recipe`. Its box is that of the best object."""
 
-    features: Features
+    params: Params
+    backbone: Backbone
     gate: ObjectGate
     pixels: PixelSwitches
 
     def check(self, classes: Classes) -> None:
-        """Refuses parts that cannot train together, or on these classes."""
-        if not (isinstance(self.features, TokenFeatures) and self.features.backbone.attends):
-            raise ValueError("gate=objects needs a backbone that gives its attention, as --features=dinov2 does.")
-        check_examples(self.gate.examples, sum(map(len, classes.values())), self.features.map_shape())
+        """Refuses more examples than fit in memory."""
+        check_examples(self.gate.examples, sum(map(len, classes.values())), self.backbone.check())
 
     def fit(self, seed: int, classes: Classes, stages: learning.Stages) -> Params:
         """Each round's pseudo-labels are the switches of the pixels' CRF, averaged over each patch."""
         paths = flattened(classes)[0]
-        views = list(self.features.read_all(paths, "tokens"))
-        patches = np.stack([np.asarray(normalised(view.patches), np.float16) for view in views])
-        views = [view._replace(patches=own) for view, own in zip(views, patches, strict=True)]
+        tokens = list(self.backbone.file_tokens(paths))
+        patches = np.stack([np.asarray(normalised(own.patches), np.float16) for own in tokens])
+        tokens = [own._replace(patches=scaled) for own, scaled in zip(tokens, patches, strict=True)]
         thumbnails = [self.pixels.thumbnail(read_image(path)) for path in paths]
         key = jax.random.key(seed)
         shared = None
         for at in range(self.gate.rounds):
-            progress = Progress(f"switches-{at + 1}", len(paths), "image")
             labels = []
-            for view, thumbnail in zip(views, thumbnails, strict=True):
-                refined = Image.fromarray(self.pixels.rough(thumbnail, self.gate.switch_map(shared, view)))
+            for own, thumbnail in zip(counted(tokens, f"switches-{at + 1}"), thumbnails, strict=True):
+                refined = Image.fromarray(self.pixels.rough(thumbnail, self.gate.switch_map(shared, own)))
                 labels.append(np.asarray(refined.resize(patches.shape[1:3], Image.Resampling.BOX)))
-                progress.advance()
             monitor = stages.monitor(f"gate-{at + 1}", self.gate.epochs)
             shared = self.gate.fit(jax.random.fold_in(key, at), patches, np.stack(labels), monitor)
         return {"gate": shared}
+
+    @property
+    def network(self) -> CPGDN:
+        raise ValueError("The gate for objects is no CPGDN. Train with --preset=dinov2 for one.")
+
+    def switch_map(self, view: View) -> np.ndarray:
+        return preprocessing.resized(self.gate.switch_map(self.params["gate"], view.tokens), (MAP_SIDE, MAP_SIDE))
+
+    def box_from_map(self, switch_map: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+        return likeliest_box(switch_map, size)
+
+    def box(self, view: View) -> np.ndarray:
+        return self.find(view).box
+
+    crop = box
+
+    def find(self, view: View) -> Found:
+        switches = self.gate.switch_map(self.params["gate"], view.tokens)
+        return found_in(view.image.size, self.pixels.sharp(view.image, switches), switches)
 
 
 def normalised(patches: Array | np.ndarray) -> Array:

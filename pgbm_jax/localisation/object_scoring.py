@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import io
 import os
 from collections.abc import Iterator, Sequence
@@ -13,10 +14,13 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from pgbm_jax.data.annotations import Annotations, Truth
+from pgbm_jax.localisation.features import View
 from pgbm_jax.localisation.localiser import Localiser
+from pgbm_jax.localisation.object_gate import ObjectRecipe
 from pgbm_jax.localisation.objects import Found, FoundObject, found_in
 from pgbm_jax.support.progress import warn
 from pgbm_jax.vision import boxes, hints
+from pgbm_jax.vision.token_baselines import normalised_cut
 
 _MATCH = 0.5  # The IoU from which a box is right, in CorLoc and AP50.
 _ELLIPSE = np.nan_to_num(hints.centre_and_border(128, 0.7, 1.0))
@@ -24,7 +28,11 @@ _Scored = list[tuple[np.ndarray, float]]
 
 
 class ObjectScorer:
-    """Gathers scores image by image, and keeps no mask."""
+    """Gathers scores image by image, and keeps no mask.
+
+    Mask IoU is the mean over images, at their own size. CorLoc is the share of images whose main box has an IoU of 0.5
+    with a true one. AP50 and recall are pycocotools', without classes, for all boxes and for the main ones alone.
+    """
 
     def __init__(self, localiser: Localiser, annotations: Annotations):
         self._localiser = localiser
@@ -35,17 +43,19 @@ class ObjectScorer:
         self._all = collections.defaultdict[str, list[_Scored]](list)
 
     def find_all(self, paths: Sequence[os.PathLike[str]]) -> Iterator[Found]:
-        """As the localiser's, and scores the images that have annotations."""
-        for path, (image, view) in zip(paths, self._localiser._seen(paths, "objects"), strict=True):
-            found = self._localiser._found(image, view)
+        """`Localiser.find_all`, which on the way scores the images that have annotations."""
+        recipe = self._localiser.recipe
+        for path, view in zip(paths, self._localiser.views(paths, "objects"), strict=True):
+            found = recipe.find(view)
             if read_truth := self._annotations.get(Path(path)):
-                centre = found_in(image.size, _ELLIPSE, _ELLIPSE)._replace(box=boxes.central_box(image.size))
-                controls = self._localiser._controls(image, view)
-                self.add({"model": found, "centre": centre, **controls}, read_truth())
+                size = view.image.size
+                centre = found_in(size, _ELLIPSE, _ELLIPSE)._replace(box=boxes.central_box(size))
+                ablations = _ablations(recipe, view) if isinstance(recipe, ObjectRecipe) else {}
+                self.add({"model": found, "centre": centre, **ablations}, read_truth())
             yield found
 
     def scores(self) -> dict[str, Any]:
-        """The model's, and under "baselines" the others'. Each is left out if the truth cannot give it."""
+        """The model's scores, with the others' under "baselines". A measure that lacks its annotations is left out."""
         count = len(self._truths)
         if not any(len(truth.boxes) for truth in self._truths):
             warn(f"No box is scored: the annotations of the {count:,} images have no objects, or only crowds.")
@@ -73,6 +83,21 @@ class ObjectScorer:
             scores["ap50"], scores["recall"] = _detection(self._all[name], self._truths)
             scores["main_ap50"], scores["main_recall"] = _detection(self._main[name], self._truths)
         return scores
+
+
+def _ablations(recipe: ObjectRecipe, view: View) -> dict[str, Found]:
+    """What the same tokens give with no gate, with only some of its terms, and with no training."""
+    gate, shared, tokens = recipe.gate, recipe.params["gate"], view.tokens
+    attention = tokens.attention.astype(np.float32)
+    maps = {
+        "normalised_cut": (normalised_cut(tokens) > 0).astype(float),
+        "attention": attention / (1 + attention),
+        "shared": dataclasses.replace(gate, adaptation=0, patch_coupling=0).switch_map(shared, tokens),
+        "shared_adapted": dataclasses.replace(gate, patch_coupling=0).switch_map(shared, tokens),
+        "shared_adapted_coupled": gate.switch_map(shared, tokens),
+    }
+    found = {name: found_in(view.image.size, one, one) for name, one in maps.items()}
+    return {**found, "untrained": dataclasses.replace(recipe, params={"gate": None}).find(view)}
 
 
 def _is_on_void(one: FoundObject, truth: Truth) -> bool:

@@ -9,7 +9,7 @@ from scipy import ndimage
 from pgbm_jax.data.images import ImageLike, as_rgba, upright
 from pgbm_jax.vision import boxes
 
-_OBJECT = 128
+_OBJECT = 128  # A mask is object from this level on.
 _LEAST_AREA = 0.0005  # Of the image. Smaller regions are under a third of a patch, and so are specks.
 _MOST_OBJECTS = 100  # As many as COCO scores.
 _EDGE_PIXELS = 1.5  # The width of an enlarged mask's soft edge: enough to antialias, without a halo.
@@ -21,7 +21,7 @@ class FoundObject(NamedTuple):
     Attributes:
         box: (x0, y0, x1, y1) in the upright image's pixels: 0-based, with right and bottom excluded.
         mask: Booleans [y1 - y0, x1 - x0], for the pixels of the box.
-        score: In [0, 1]. It ranks objects by how sure the gate is and how large they are, and is no probability.
+        score: The mean switch, times the square root of the share of all objects' area. It is no probability.
     """
 
     box: np.ndarray
@@ -41,7 +41,7 @@ class Found(NamedTuple):
     Attributes:
         mask: Bytes [height, width] for the upright image. 128 or more is object.
         objects: The best first. There may be none.
-        box: That of the main object, or of the likeliest place for one.
+        box: The main object's box, or with no object the likeliest place for one.
     """
 
     mask: np.ndarray
@@ -51,7 +51,7 @@ class Found(NamedTuple):
     def cut_out(self, image: ImageLike, index: int = 0) -> Image.Image:
         """The box of one of `objects`, as RGBA that is transparent around the object.
 
-        `image` is where it was found. Its ICC profile and its own transparency are kept.
+        `image` is where it was found. Its transparency and its RGB ICC profile are kept. Other profiles become sRGB.
         """
         one = self.objects[index]
         picture = as_rgba(upright(image).crop(tuple(one.box.tolist())))

@@ -36,10 +36,10 @@ class PixelSwitches:
     """Maps are the probabilities of the relevant component, on square grids over the whole image."""
 
     pixel_coupling: float = setting(0.6, "How strongly the switches of pixels of one colour agree.")
-    colour_width: float = setting(8.0, "The difference in CIELAB at which they cease to.", positive=True)
+    colour_width: float = setting(8.0, "The distance in CIELAB at which pixels cease to agree.", positive=True)
 
     def thumbnail(self, image: Image.Image) -> Image.Image:
-        """All that `rough` needs of an image."""
+        """The image at the size at which `rough` reads it."""
         return image.resize((_COARSE[0],) * 2, Image.Resampling.BICUBIC)
 
     def rough(self, image: Image.Image, switch_map: np.ndarray) -> np.ndarray:
@@ -47,7 +47,7 @@ class PixelSwitches:
         return self._inferred(image, switch_map, *_COARSE)
 
     def sharp(self, image: Image.Image, switch_map: np.ndarray) -> np.ndarray:
-        """The same on a finer grid."""
+        """The `rough` map, refined on a finer grid."""
         image = image.resize((_FINE[0],) * 2, Image.Resampling.BICUBIC)
         return self._inferred(image, self.rough(image, switch_map), *_FINE)
 

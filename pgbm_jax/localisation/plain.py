@@ -10,7 +10,7 @@ from pgbm_jax.energy import Block, Context, Switch, Term, products
 from pgbm_jax.energy.blocks import State
 from pgbm_jax.energy.terms import Params
 from pgbm_jax.localisation.features import Examples
-from pgbm_jax.localisation.gate import Gate, TokenGate
+from pgbm_jax.localisation.hinted import TokenGate
 from pgbm_jax.support.configs import fixed
 
 
@@ -24,9 +24,9 @@ class PlainGate(TokenGate):
     other_pool: int = fixed(0)
     start: str = fixed("random")
     sweeps: int = fixed(1)
-    precisions: tuple[float, ...] = fixed(Gate.precisions)
-    relevant_bias: float = fixed(Gate.relevant_bias)
-    sparsity_target: float = fixed(Gate.sparsity_target)
+    precisions: tuple[float, ...] = fixed((1.0, 1.0))
+    relevant_bias: float = fixed(0.0)
+    sparsity_target: float = fixed(TokenGate.sparsity_target)
 
     def energy(self, channels: int, binary: bool = False) -> Term:
         return _Network(channels, sum(self.filters), self.filter_size)

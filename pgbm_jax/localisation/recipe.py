@@ -1,8 +1,8 @@
-"""The parts of a localiser for classes, and their training in order: a CDBN, PCA, and the gate that makes a CPGDN."""
+"""A localiser for classes: features, PCA and a gate, which together make a CPGDN, and a rule for its boxes."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -13,21 +13,26 @@ from pgbm_jax.data.caltech import Classes, flattened
 from pgbm_jax.energy.terms import Params
 from pgbm_jax.learning import Stages
 from pgbm_jax.localisation.box_rules import BoxRule
-from pgbm_jax.localisation.features import MAP_SIDE, Features, PrincipalComponents, check_examples
+from pgbm_jax.localisation.cdbn_features import CdbnFeatures
+from pgbm_jax.localisation.features import MAP_SIDE, PrincipalComponents, View, check_examples
 from pgbm_jax.localisation.gate import Gate
+from pgbm_jax.localisation.hinted import TokenFeatures
 from pgbm_jax.localisation.motifs import MotifStart
+from pgbm_jax.localisation.objects import Found, found_in
 from pgbm_jax.localisation.pixels import PixelSwitches
 from pgbm_jax.localisation.plain import PlainGate
 from pgbm_jax.localisation.selection import SelectedStart
-from pgbm_jax.localisation.training import GateTraining, HintedTraining
+from pgbm_jax.localisation.training import GateTraining
 from pgbm_jax.networks import CPGDN
+from pgbm_jax.vision import boxes
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """Its parameters are those of the features, "projection" unless the gate's inputs are binary, and "gate"."""
+    """The parts and their `params`, which are empty before training. `Localiser` describes what the methods give."""
 
-    features: Features
+    params: Params
+    features: CdbnFeatures | TokenFeatures
     gate: Gate
     pixels: PixelSwitches
     training: GateTraining
@@ -43,8 +48,11 @@ class Recipe:
         for name, values in pairs.items():
             if len(values) != 2:
                 raise ValueError(f"{name} needs two numbers, one for each component, not {values}.")
-        if isinstance(gate, PlainGate) and not isinstance(training, HintedTraining):
-            raise ValueError("gate=plain has no likelihood. It learns from hints, which need --features=dinov2.")
+        if isinstance(gate, PlainGate) and isinstance(self.features, CdbnFeatures):
+            raise ValueError(
+                "gate=plain has no likelihood, and training by hints over cdbn is gone. A stored run of that kind "
+                "cannot resume, though a finished one predicts. For a new run, give --features=dinov2."
+            )
         if isinstance(self.start, SelectedStart) and len(classes) < 2:
             raise ValueError("start=selection compares classes, so it needs 2 or more.")
         if isinstance(self.start, MotifStart) and not self.projection:
@@ -61,7 +69,7 @@ class Recipe:
         check_examples(training.examples, images, shape)
 
     def fit(self, seed: int, classes: Classes, stages: Stages) -> Params:
-        """Greedy layer-wise training."""
+        """The parameters, by greedy layer-wise training."""
         paths, labels = flattened(classes)
         key = jax.random.key(seed)  # The CDBN's one layer takes the first of its splits.
         _, start_key, gate_key = jax.random.split(key, 3)
@@ -75,13 +83,30 @@ class Recipe:
         params["gate"] = self.training.fit(jax.random.fold_in(gate_key, 0), self.gate, start, examples, labels, stages)
         return params
 
-    def network(self, params: Params) -> CPGDN:
-        """The whole stack, from a prepared image or from patch tokens to the switches."""
-        projection = self.projection.module(params["projection"], self.features.power) if self.projection else None
-        channels = projection.matrix.shape[1] if projection else self.features.map_shape()[-1]
+    @functools.cached_property
+    def network(self) -> CPGDN:
+        params, features = self.params, self.features
+        projection = self.projection.module(params["projection"], features.power) if self.projection else None
+        channels = projection.matrix.shape[1] if projection else features.map_shape()[-1]
         gate = (self.gate.energy(channels, binary=projection is None), params["gate"])
-        return CPGDN(self.features.below(params), projection, gate, self.gate.sweeps, self.gate.temperature)
+        return CPGDN(features.below(params), projection, gate, self.gate.sweeps, self.gate.temperature)
 
-    def switch_map(self, network: CPGDN, view: Any) -> np.ndarray:
-        """The smoothed switches on a grid of `MAP_SIDE`."""
-        return ndimage.gaussian_filter(self.features.switch_map(network, view), self.gate.smoothing * MAP_SIDE)
+    def switch_map(self, view: View) -> np.ndarray:
+        return ndimage.gaussian_filter(self.features.switch_map(self.network, view), self.gate.smoothing * MAP_SIDE)
+
+    def box_from_map(self, switch_map: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+        return boxes.in_pixels(self.box_rule.apply(switch_map), size)
+
+    def box(self, view: View) -> np.ndarray:
+        return self.box_from_map(self.switch_map(view), view.image.size)
+
+    def crop(self, view: View) -> np.ndarray:
+        return boxes.in_pixels(self.box_rule.crop(self.switch_map(view)), view.image.size)
+
+    def find(self, view: View) -> Found:
+        switch_map, size = self.switch_map(view), view.image.size
+        # These switches are not calibrated, so they are scaled by the highest, with the box's threshold at one half.
+        cut = max(self.box_rule.box_threshold, 0.5)
+        confidence = np.interp(switch_map / (switch_map.max() + 1e-12), [0, cut, 1], [0, 0.5, 1])
+        found = found_in(size, self.pixels.sharp(view.image, confidence), confidence)
+        return found._replace(box=self.box_from_map(switch_map, size))

@@ -5,18 +5,19 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from pgbm_jax.localisation.box_rules import BlobRule, BoxRule
+from pgbm_jax.energy.terms import Params
+from pgbm_jax.localisation.box_rules import BoxRule
 from pgbm_jax.localisation.cdbn_features import CdbnFeatures
-from pgbm_jax.localisation.features import PrincipalComponents, TokenComponents
-from pgbm_jax.localisation.gate import Gate, TokenGate
+from pgbm_jax.localisation.features import PrincipalComponents
+from pgbm_jax.localisation.gate import Gate
+from pgbm_jax.localisation.hinted import BlobRule, HintedTraining, TokenComponents, TokenFeatures, TokenGate
 from pgbm_jax.localisation.motifs import MotifStart
 from pgbm_jax.localisation.object_gate import ObjectGate, ObjectRecipe
 from pgbm_jax.localisation.pixels import PixelSwitches
 from pgbm_jax.localisation.plain import PlainGate
 from pgbm_jax.localisation.recipe import Recipe
 from pgbm_jax.localisation.selection import SelectedStart
-from pgbm_jax.localisation.token_features import TokenFeatures
-from pgbm_jax.localisation.training import GateTraining, HintedTraining
+from pgbm_jax.localisation.training import GateTraining
 from pgbm_jax.support import configs
 from pgbm_jax.support.configs import RecipeSettings, setting
 from pgbm_jax.vision import backbones
@@ -45,12 +46,16 @@ class LocaliserSettings(RecipeSettings):
     def choose(self, values: Mapping[str, Any]) -> list[type]:
         return list(self._roles(values).values())
 
-    def recipe(self, backbone: Backbone | None) -> Recipe | ObjectRecipe:
-        """The parts. Those of `backbones.CATALOGUE` serve as features through their opened `backbone`."""
+    def recipe(self, params: Params, backbone: Backbone | None) -> Recipe | ObjectRecipe:
+        """The parts with their parameters. `backbone` is the chosen entry of `backbones.CATALOGUE`, opened."""
         parts = dict(zip(self._roles(configs.flatten(self)), self.chosen, strict=True))
+        if isinstance(parts["gate"], ObjectGate):
+            if not (backbone and backbone.source.attends):
+                raise ValueError("gate=objects needs a backbone that gives its attention, as --features=dinov2 does.")
+            return ObjectRecipe(params, backbone, parts["gate"], parts["pixels"])
         if backbone:
             parts["features"] = TokenFeatures(backbone)
-        return ObjectRecipe(**parts) if isinstance(parts["gate"], ObjectGate) else Recipe(**parts)
+        return Recipe(params, **parts)
 
     def _roles(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """The class of each part. The features come last, so that a backbone never changes a default of the gate."""

@@ -1,4 +1,4 @@
-"""What trains a gate: contrastive divergence, or on tokens the cross-entropy of weakly labelled switches."""
+"""Training a gate by contrastive divergence."""
 
 import dataclasses
 import math
@@ -18,7 +18,6 @@ from pgbm_jax.localisation.gate import Gate
 from pgbm_jax.networks import CDBN, CPGDN, Layer
 from pgbm_jax.networks.layer import hidden_blocks, sparse_contrastive
 from pgbm_jax.support.configs import setting
-from pgbm_jax.vision.hints import centre_and_border, two_clusters
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,7 +47,7 @@ class GateTraining(RepeatingStage):
     ) -> Params:
         """The gate's parameters."""
         model = gate.energy(examples.maps.shape[-1], examples.binary)
-        # Stored checkpoints hold the carry of a sum, and their runs drew its keys.
+        # A sum of one objective, since stored checkpoints have the state and the random keys of a sum.
         objective = learning.combine((1, self.objective(model, gate)))
         layer = Layer(model, training=self, sweeps=gate.sweeps, objective=objective, start=start, name="gate-1")
         maps, present, hints = self.repeated((examples.maps, examples.present, self.hints(examples.maps, labels)))
@@ -58,29 +57,10 @@ class GateTraining(RepeatingStage):
         return sparse_contrastive(model, gate.sweeps, gate.sparsity_target)
 
     def hints(self, maps: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
+        """Weak labels for the switches, if the objective needs any."""
         return None
 
     def projections(self, model: Term) -> list[optax.GradientTransformation]:
         hidden = hidden_blocks(model)
         held = model.map_leaves(lambda leaf: isinstance(leaf, Bias | Precision) and leaf.view.block.name not in hidden)
         return [optax.masked(optax.set_to_zero(), held)] if self.hold_biases else []
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class HintedTraining(GateTraining):
-    """Cross-entropy on hints from co-segmentation: k-means splits each class's tokens in two, from a centre prior."""
-
-    epochs: int = 4
-    batch_size: int = 16
-    learning_rate: float = 0.01
-    examples: int = 1200
-    hold_biases: bool = False
-    centre: float = setting(0.5, "The centre prior: an ellipse with this share of each side is object.", positive=True)
-    border: float = setting(0.95, "The centre prior: what lies outside this share of each side is clutter.")
-
-    def objective(self, model: Term, gate: Gate) -> learning.Objective:
-        return learning.SwitchGuidance(model, learning.MeanField(gate.sweeps))
-
-    def hints(self, maps: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        prior = centre_and_border(maps.shape[1], self.centre, self.border)
-        return np.concatenate([two_clusters(maps[labels == label], prior) for label in np.unique(labels)])

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,15 +15,15 @@ from pgbm_jax.learning import Stages
 from pgbm_jax.recognition.crbm_codes import CrbmCodes
 from pgbm_jax.recognition.plain_codes import PlainCodes
 from pgbm_jax.recognition.rbm_codes import RbmCodes
-from pgbm_jax.recognition.token_means import TokenMeans
 from pgbm_jax.support import configs
 from pgbm_jax.support.configs import RecipeSettings, setting
-from pgbm_jax.vision import backbones
-from pgbm_jax.vision.tokens import Backbone, open_backbone
+from pgbm_jax.vision import backbones, pyramid
+from pgbm_jax.vision.tokens import Backbone, Tokens, open_backbone
 
 CATALOGUE = collections.ChainMap[str, Any](
     backbones.CATALOGUE, {"rbm": RbmCodes, "crbm": CrbmCodes, "plain": PlainCodes}
 )
+_MARGIN = 0.2  # Of each side. It leaves the middle 10 x 10 of 16 x 16 patches.
 
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
@@ -50,10 +49,10 @@ class Encoder:
     params: dict[str, Params]
     backbone: Backbone | None = None
 
-    @functools.cached_property
-    def part(self) -> RbmCodes | TokenMeans:
-        """What the settings choose. An entry of `backbones.CATALOGUE` serves through its opened `backbone`."""
-        return TokenMeans(self.backbone) if self.backbone else self.settings.chosen[0]
+    @property
+    def part(self) -> RbmCodes:
+        """The chosen entry of the catalogue, if the encoder has no `backbone`."""
+        return self.settings.chosen[0]
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -62,7 +61,15 @@ class Encoder:
 
     def encode(self, image: ImageLike) -> np.ndarray:
         """The features of a path, an array or a PIL image, as a float16 vector of length 1."""
-        return self.part.apply(self.params, image)
+        return token_means(self.backbone.tokens(image)) if self.backbone else self.part.apply(self.params, image)
+
+
+def token_means(tokens: Tokens) -> np.ndarray:
+    """The class token, the mean patch token, and the mean over the middle, where the object is likely to be."""
+    margin = round(_MARGIN * len(tokens.patches))
+    middle = slice(margin, len(tokens.patches) - margin)
+    means = [part.mean((0, 1), np.float32) for part in (tokens.patches, tokens.patches[middle, middle])]
+    return pyramid.joined([tokens.summary.astype(np.float32), *means])
 
 
 def fit_encoder(
@@ -70,6 +77,8 @@ def fit_encoder(
 ) -> Encoder:
     """Learns from image files, without labels. `stages` may be a `Workdir`, and `cache` is a folder for tokens."""
     encoder = untrained(settings, 1, cache)
+    if encoder.backbone:  # It is pretrained.
+        return encoder
     return dataclasses.replace(encoder, params=encoder.part.fit(paths, stages or Stages()))
 
 
@@ -78,5 +87,8 @@ def untrained(settings: EncoderSettings, images: int, cache: Path | None = None)
     configs.check(settings)
     limits.check_unpacked(f"The SVM's kernel of {images:,} images (--classes, --train_per_class)", 4 * images**2)
     encoder = Encoder(settings, {}, open_backbone(settings.chosen[0], cache))
-    encoder.part.check(images)
+    if encoder.backbone:
+        encoder.backbone.check()
+    else:
+        encoder.part.check(images)
     return encoder

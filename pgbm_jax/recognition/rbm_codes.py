@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -24,10 +24,9 @@ from pgbm_jax.energy.conditioned import Conditioned
 from pgbm_jax.energy.terms import Params
 from pgbm_jax.hardware import product_dtype
 from pgbm_jax.learning.training_stage import TrainingStage
-from pgbm_jax.storage import digests
 from pgbm_jax.support.configs import fixed, setting
-from pgbm_jax.support.progress import Progress
-from pgbm_jax.vision import array_cache, preprocessing, pyramid, sift
+from pgbm_jax.vision import preprocessing, pyramid, sift
+from pgbm_jax.vision.progress import counted
 
 CROP_SIDE = 4  # Descriptors are sampled in squares, so that a convolutional RBM finds neighbours among them.
 POSITIONS_IN_BATCH = 256
@@ -37,7 +36,7 @@ _LEAST_VARIANCE = 0.01  # Of the mixture. It would be 0 where there are no more 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RbmCodes(TrainingStage):
-    """Its parameters are "projection" and "energy"."""
+    """An encoder whose parameters are the "projection" of the descriptors and the "energy" of the RBM."""
 
     whitens_kernel: ClassVar[bool] = True
     seed: int
@@ -102,10 +101,6 @@ class RbmCodes(TrainingStage):
             codes.append(self._codes(maxima / self.temperature))  # Codes rise with scores, so they may follow pooling.
         return pyramid.joined(codes)
 
-    def apply_to_files(self, params: Params, paths: Sequence[Path], cache: Path | None) -> Iterator[np.ndarray]:
-        key = digests.cache_key(params, {"codes": self})
-        return array_cache.cached(cache, key, paths, lambda _, image: self.apply(params, image), "features")
-
     @functools.partial(jax.jit, static_argnums=(0, 1))
     def _unit_scores(self, dtype: str, params: Params, grid: jax.Array, present: jax.Array) -> jax.Array:
         projected = products.matmul(grid - params["projection"]["mean"], params["projection"]["matrix"])
@@ -113,7 +108,7 @@ class RbmCodes(TrainingStage):
         return self._scores(conditioned.naturals(conditioned.start(), ["h"])["h"][0])
 
     def _scores(self, log_odds: jax.Array) -> jax.Array:
-        """Units compete for a descriptor. Without that, a few strong edges would set every maximum."""
+        """Log-odds relative to the strongest unit, or a few strong edges would set every maximum of the pyramid."""
         return log_odds - log_odds.max(-1, keepdims=True)
 
     def _codes(self, scores: np.ndarray) -> np.ndarray:
@@ -129,12 +124,10 @@ class RbmCodes(TrainingStage):
         """Squares of neighbouring descriptors, and which of their places are present."""
         chosen = rng.permutation(len(paths))[:_IMAGES_SAMPLED]
         each = math.ceil(self.descriptors / CROP_SIDE**2 / len(chosen))
-        progress = Progress("descriptors", len(chosen), "image")
         crops = []
-        for at in chosen:
+        for at in counted(chosen, "descriptors"):
             grids = [preprocessing.unpad(*grid) for grid in self._grids(paths[at], rng.permutation(self.octaves))]
             crops += [crop.copy() for crop in preprocessing.crops(rng, grids, each, CROP_SIDE)]
-            progress.advance()
         return preprocessing.pad(crops, (CROP_SIDE, CROP_SIDE))
 
     def _mixture_start(self, rng: np.random.Generator, crops: np.ndarray, present: np.ndarray) -> Params:

@@ -15,7 +15,7 @@ from pgbm_jax.data.images import ImageLike, as_image
 from pgbm_jax.energy.terms import Params
 from pgbm_jax.evaluation.kernel_svm import fit_dual_svm, linear_kernel
 from pgbm_jax.localisation import Localiser, localiser
-from pgbm_jax.recognition.encoder import Encoder, EncoderSettings
+from pgbm_jax.recognition.encoder import Encoder, EncoderSettings, token_means
 from pgbm_jax.storage import digests
 from pgbm_jax.support.progress import Progress
 from pgbm_jax.vision import array_cache, boxes
@@ -61,6 +61,7 @@ class Recogniser:
         return self.encoder.encode(image.crop(boxes.widened(box, _LEAST_CROP_PIXELS, image.size)))
 
     def _before_svm(self) -> tuple[Params, dict[str, Any]]:
+        """The parameters and the metadata that decide the features."""
         params = {"encoder": self.encoder.params}
         metadata = {**self.encoder.metadata, "crop": self.crop}
         if isinstance(self.crop, Localiser):
@@ -69,17 +70,13 @@ class Recogniser:
         return params, metadata
 
     def _file_features(self, paths: Sequence[Path], cache: Path | None) -> Iterator[np.ndarray]:
-        if self.crop == 1:
-            return self.encoder.part.apply_to_files(self.encoder.params, paths, cache)
+        """The `features` of each file. A backbone reads from its own cache of tokens, which other runs share."""
+        if self.crop == 1 and self.encoder.backbone:
+            return map(token_means, self.encoder.backbone.file_tokens(paths))
         key = digests.cache_key(*self._before_svm())
-        if not isinstance(crop := self.crop, Localiser):
-            return array_cache.cached(cache, key, paths, lambda _, image: self.features(image), "features")
-        if crop.backbone:  # Its tokens are cached, and are nearly all of its work.
-            found = crop.crops(paths)
-        else:  # Boxes are cached apart from the features, so that encoders share them.
-            box_key = digests.cache_key(crop.params, crop.metadata)
-            found = array_cache.cached(cache, box_key, paths, lambda _, image: crop.crop(image), "boxes")
-        return self._boxed_features(paths, dict(zip(paths, found, strict=True)), cache, key)
+        if isinstance(self.crop, Localiser) and self.crop.backbone:
+            return self._boxed_features(paths, dict(zip(paths, self.crop.crops(paths), strict=True)), cache, key)
+        return array_cache.cached(cache, key, paths, lambda _, image: self.features(image), "features")
 
     def _boxed_features(
         self, paths: Sequence[Path], box: Mapping[Path, np.ndarray], cache: Path | None = None, key: str = ""
@@ -105,15 +102,16 @@ def fit_recogniser(
         else recogniser._file_features(paths, cache)
     )
     first = next(rows)
-    features = np.fromiter(itertools.chain([first], rows), (first.dtype, first.shape), len(paths))  # Never held twice.
+    features = np.fromiter(itertools.chain([first], rows), (first.dtype, first.shape), len(paths))  # Without a copy.
     kernel = linear_kernel(features)
+    whitens = bool(encoder.backbone) or encoder.part.whitens_kernel
     rng = np.random.default_rng(encoder.settings.seed)
     progress = Progress("SVM", len(splits), "split")
     scores: list[SplitScore] = []
     for split in splits:
         parts = (flattened({name: part.get(name, ()) for name in recogniser.classes}) for part in split)
         (train, labels), (test, true) = (([row_of[path] for path in files], places) for files, places in parts)
-        svm = fit_dual_svm(rng, kernel[np.ix_(train, train)], labels, encoder.part.whitens_kernel)
+        svm = fit_dual_svm(rng, kernel[np.ix_(train, train)], labels, whitens)
         if not scores:
             weights = {"weights": svm.weights(features, train), "bias": svm.bias}
         right = svm.predict(kernel[np.ix_(test, train)]) == true

@@ -63,7 +63,7 @@ def percentile_box(weights: np.ndarray, tail: float = 0.05, scale: float = 1.0) 
 
 
 def moment_box(weights: np.ndarray, deviations: float) -> np.ndarray:
-    """So many standard deviations to each side of the centre of mass, in shares of the sides and within the image."""
+    """The centre of mass plus and minus `deviations` standard deviations, in shares of the sides."""
     edges = []
     for axis in (0, 1):
         masses = weights.sum(axis, float) + 1e-12
@@ -82,7 +82,7 @@ def stretched(box: np.ndarray, scale: float | np.ndarray) -> np.ndarray:
 
 
 def blob_box(weights: np.ndarray) -> np.ndarray:
-    """The box around the connected regions above zero, but for those far lighter than the heaviest, in shares."""
+    """The box, in shares of the sides, around the connected regions above zero. Very light regions are ignored."""
     regions, _ = ndimage.label(weights >= min(weights.max(), np.finfo(np.float32).tiny))
     masses = np.bincount(regions.ravel(), weights.clip(0).ravel())[1:]
     rows, columns = np.nonzero(np.isin(regions, 1 + np.flatnonzero(masses >= _LIGHTEST_BLOB * masses.max())))

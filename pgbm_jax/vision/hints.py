@@ -14,7 +14,7 @@ def centre_and_border(side: int, centre: float, border: float) -> np.ndarray:
 
 
 def two_clusters(tokens: np.ndarray, first: np.ndarray) -> np.ndarray:
-    """Two-means clustering of the directions of one class's tokens [images, rows, columns, channels], from `first`."""
+    """2-means on one class's normalised tokens [images, rows, columns, channels], started from the hints `first`."""
     directions = tokens.astype(np.float32)
     directions /= np.linalg.norm(directions, axis=-1, keepdims=True) + 1e-6
     hints = np.broadcast_to(first, tokens.shape[:-1])

@@ -1,15 +1,10 @@
 """The moved-image test: a box counts only if it follows its object across a canvas."""
 
-import importlib.resources
-from pathlib import Path
-
 import numpy as np
+import skimage.data
 from PIL import Image
 
-from pgbm_jax.data.images import read_image
-
 _CANVAS_GROWTH = 1.5
-_TEXTURES = ("grass.png", "gravel.png", "brick.png")
 
 
 def paste(rng: np.random.Generator, image: Image.Image, texture: Image.Image) -> tuple[Image.Image, np.ndarray]:
@@ -30,5 +25,5 @@ def centre_correlations(predicted: np.ndarray, true: np.ndarray, sizes: np.ndarr
 
 
 def textures() -> list[Image.Image]:
-    """Grass, gravel and brick, from scikit-image."""
-    return [read_image(Path(str(importlib.resources.files("skimage.data") / name))) for name in _TEXTURES]
+    """Grass, gravel and brick, which ship with scikit-image. No model is trained on them."""
+    return [Image.fromarray(load()) for load in (skimage.data.grass, skimage.data.gravel, skimage.data.brick)]

@@ -64,6 +64,7 @@ def found(tmp_path_factory):
     where = {"images": root / "images", "annotations": root / "masks", "output": root / "out"}
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(backbones.CATALOGUE, "colours", Colours)
+        patch.setattr(localize, "_draw", lambda *_: None)
         config = localize.configure(
             features="colours",
             rounds=2,
@@ -116,8 +117,9 @@ def test_predict_scores_a_sample_on_a_coco_file_and_is_reported(found, tmp_path)
     where = {"model_dir": found / "run", "input": found / "images", "annotations": found / "out/objects.json"}
     config = predict.configure(output=str(tmp_path), sample=3, **{name: str(path) for name, path in where.items()})
     predict.run(config)
-    assert commands.results(tmp_path)["images"] == 3
-    assert "| **The gate, with coupled pixels** | 1.000 | 100.0 |" in report.run(report.Config(), tmp_path)
+    results = commands.results(tmp_path)
+    assert (results["images"], round(results["mask_iou"], 3), results["corloc"]) == (3, 1, 100)
+    assert ", baselines, centre |" in report.run(report.Config(), tmp_path)
     predict.run(dataclasses.replace(config, annotations=""))
     assert not (tmp_path / "results.json").exists()
 
@@ -160,13 +162,11 @@ def test_settings_that_cannot_serve_are_refused(found, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-def test_tokens_are_the_same_in_batches(found, monkeypatch):
-    paths = sorted((found / "images").iterdir())
-    alone = list(Backbone(backbones.Dinov2Tokens(BACKBONE, 42)).file_tokens(paths))
-    monkeypatch.setattr(backbones.Dinov2Tokens, "batch", 3)
-    for one, other in zip(alone, Backbone(backbones.Dinov2Tokens(BACKBONE, 42)).file_tokens(paths), strict=True):
-        assert_allclose(one.patches, other.patches, atol=0.03)
-        assert one.attention.shape == (3, 3) and one.attention.mean(dtype=float) == pytest.approx(1, abs=0.01)
+def test_a_file_has_the_tokens_of_its_image_and_attention_with_a_mean_of_one(found):
+    backbone, paths = Backbone(backbones.Dinov2Tokens(BACKBONE, 42)), sorted((found / "images").iterdir())
+    for path, tokens in zip(paths, backbone.file_tokens(paths), strict=True):
+        assert_array_equal(tokens.patches, backbone.tokens(path).patches)
+        assert tokens.attention.shape == (3, 3) and tokens.attention.mean(dtype=float) == pytest.approx(1, abs=0.01)
 
 
 @pytest.mark.downloads_backbone

@@ -247,9 +247,9 @@ def test_a_flag_without_effect_is_refused(command, used, unused):
 def test_no_training_flag_changes_the_localiser_of_one_class(flags):
     rings = str(STORED / "inputs/photographs/rings")
     assert localize.configure(images=rings, **flags).preset == "paper"
-    with pytest.raises(ValueError, match=r"does not use --centre.*--preset=dinov2"):
+    with pytest.raises(ValueError, match=r"does not use --centre.*--features=dinov2"):
         localize.configure(images=rings, centre=0.4, **flags)
-    with pytest.raises(ValueError, match=r"does not use --filters.*--preset=paper.*dinov2"):
+    with pytest.raises(ValueError, match=r"does not use --filters.*--gate=convolutional, plain"):
         localize.configure(images=rings, features="dinov2", filters=(4, 4))
 
 

@@ -12,29 +12,29 @@ from PIL import Image
 
 from pgbm_experiments import localize, predict, recognize, report
 from pgbm_jax.data import caltech
-from pgbm_jax.localisation import Localiser, LocaliserSettings, load_localiser
+from pgbm_jax.localisation import Localiser, LocaliserSettings, figures, load_localiser
 from pgbm_jax.localisation.training import GateTraining
 from pgbm_jax.recognition import Recogniser, load_recogniser
 from pgbm_jax.recognition.encoder import Encoder
+from pgbm_jax.storage import disk
 from pgbm_jax.workdir import Workdir, load_model
 from tests import samples
 from tests.experiments import commands
 
 
+def run_tiny(command, tiny, workdir, draws=False, **flags):
+    config = command.configure(**samples.used(command.configure, tiny, **flags))
+    with mock.patch.object(command, "_draw", command._draw if draws else mock.Mock()):
+        return command.run(config, workdir)
+
+
 def run_localize(photographs, workdir, **flags):
     paths = {"images": str(photographs / "images"), "annotations": str(photographs / "Annotations")}
-    return localize.run(
-        localize.configure(**samples.used(localize.configure, samples.TINY_LOCALISER, **paths | flags)), workdir
-    )
+    return run_tiny(localize, samples.TINY_LOCALISER, workdir, **paths | flags)
 
 
 def run_recognize(photographs, workdir, **flags):
-    return recognize.run(
-        recognize.configure(
-            images=str(photographs / "images"), **samples.used(recognize.configure, samples.TINY_ENCODER, **flags)
-        ),
-        workdir,
-    )
+    return run_tiny(recognize, samples.TINY_ENCODER, workdir, images=str(photographs / "images"), **flags)
 
 
 def run_predict(model_dir, source, output, **flags):
@@ -46,9 +46,21 @@ def run_predict(model_dir, source, output, **flags):
 @pytest.fixture(scope="module")
 def localised(photographs, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("localised")
-    paths = {"images": photographs / "images", "annotations": photographs / "Annotations"}
-    commands.finish(commands.start("localize", workdir=workdir, **paths, **samples.TINY_LOCALISER))
+    run_localize(photographs, workdir, draws=True)
     return workdir
+
+
+@pytest.mark.slow
+def test_both_commands_run_from_a_shell(localised, photographs, tmp_path):
+    images, boxes = photographs / "images", tmp_path / "boxes"
+    commands.finish(
+        commands.start("localize", images=images, workdir=boxes, **samples.TINY_LOCALISER | {"moved_images": 0})
+    )
+    jax.tree.map(assert_array_equal, load_model(boxes).tree, load_model(localised).tree)
+    commands.finish(
+        commands.start("recognize", images=images, workdir=tmp_path / "names", crop=boxes, **samples.TINY_ENCODER)
+    )
+    assert commands.results(tmp_path / "names")["accuracy"] > 90
 
 
 def test_boxes_beat_the_central_one_and_follow_a_moved_object(localised):
@@ -58,7 +70,7 @@ def test_boxes_beat_the_central_one_and_follow_a_moved_object(localised):
     assert results["baselines"].keys() == {"whole_image", "central_box", "edge_energy", *tuned}
     assert results["mean_iou"] > results["baselines"]["central_box"]["mean_iou"] + 0.15
     assert min(results["moved"]["centre_correlation"]) > 0.7
-    assert len(list((localised / "figures").iterdir())) == 6
+    assert len(list((localised / "figures").iterdir())) == 6 and (localised / "figures/gate_filters.png").exists()
     assert sorted(path.name for path in (localised / "checkpoints").iterdir()) == ["first", "gate-1"]
 
 
@@ -103,13 +115,12 @@ def test_predict_boxes_any_image_in_its_own_pixels(localised, tmp_path):
 
 
 def test_the_papers_method_runs_and_a_small_class_is_used_whole(photographs, tmp_path):
-    results = run_localize(
-        photographs, tmp_path, preset="paper", start="selection", train_per_class=13, epochs=1, examples=0
-    )
+    flags = {"preset": "paper", "start": "selection", "train_per_class": 13, "epochs": 1, "examples": 0}
+    results = run_localize(photographs, tmp_path, **flags)
     assert "Faces has only 12 images" in results["data_notes"][0] and "mean_iou" not in results
     assert (tmp_path / "checkpoints/classes/1").exists()
     assert np.isfinite(load_localiser(tmp_path).switch_map(Image.new("L", (9, 9)))).all()
-    assert (tmp_path / "figures/gate_filters.png").exists()
+    assert figures.gate_filters(load_localiser(tmp_path)).axes
 
 
 def test_the_cpgdn_finds_the_objects_of_one_class(photographs, tmp_path):
@@ -134,7 +145,12 @@ def test_the_cpgdn_finds_the_objects_of_one_class(photographs, tmp_path):
 def test_any_number_of_classes_gets_the_cpgdn(photographs, flags, preset, filter_size):
     config = localize.configure(images=str(photographs / "images"), **flags)
     assert (config.preset, config.localiser.filter_size) == (preset, filter_size)
-    assert type(config.localiser.recipe(None).training) is GateTraining
+    assert type(config.localiser.recipe({}, None).training) is GateTraining
+
+
+def test_python_has_the_commands_gate_for_objects():
+    command = localize.configure(preset="objects").localiser
+    assert command == LocaliserSettings(features="dinov2", gate="objects", backbone=command.backbone, resolution=336)
 
 
 @pytest.mark.parametrize(("features", "preset"), [("cdbn", "paper-many-classes"), ("dinov2", "dinov2")])
@@ -152,19 +168,9 @@ def test_a_plain_network_learns_from_the_same_hints_and_is_named_in_the_report(p
     assert load_localiser(tmp_path / "plain").params["gate"].keys() == {"hidden", "output"}
     lines = (tmp_path / "plain/metrics.jsonl").read_text("utf-8").splitlines()
     assert json.loads(lines[-1])["switch_loss"] < json.loads(lines[0])["switch_loss"]
-    assert "| **A plain network**, dinov2, dinov2 | " in report.run(report.Config(), tmp_path)
-    with pytest.raises(ValueError, match="no likelihood"):
+    assert " --gate=plain " in report.run(report.Config(), tmp_path)
+    with pytest.raises(ValueError, match=r"no likelihood.*cannot resume.*--features=dinov2"):
         run_localize(photographs, tmp_path / "refused", gate="plain")
-
-
-def test_classes_that_ran_one_at_a_time_share_a_table_with_their_mean(localised, tmp_path):
-    results = commands.results(localised)
-    for name, overlap in {"ant": 0.2, "bee": 0.3, "cat": 0.7}.items():
-        (tmp_path / name).mkdir()
-        own = results | {"mean_iou": overlap, "settings": results["settings"] | {"classes": [name]}}
-        (tmp_path / name / "results.json").write_text(json.dumps(own), "utf-8")
-    page = report.run(report.Config(brief=True), tmp_path)
-    assert "| bee | 0.300 | " in page and "| Mean | 0.400 | " in page and "### bee" not in page
 
 
 def test_a_truncated_image_is_named_before_any_training(photographs, tmp_path):
@@ -202,10 +208,11 @@ def test_dinov2_serves_both_commands_and_its_backbone_may_move(photographs, tiny
         )
 
 
-def test_recognition_outlives_its_localiser_and_is_reported_in_pairs(localised, photographs, tmp_path, monkeypatch):
+def test_recognition_outlives_its_localiser_and_has_the_tests_of_an_uncropped_run(
+    localised, photographs, tmp_path, monkeypatch
+):
     crop = shutil.copytree(localised, tmp_path / "runs/boxes")
-    plain = {"images": photographs / "images", "workdir": tmp_path / "runs/plain", "encoder": "crbm"}
-    commands.finish(commands.start("recognize", **plain, **samples.TINY_ENCODER))
+    run_recognize(photographs, tmp_path / "runs/plain", encoder="crbm")
     results = run_recognize(photographs, tmp_path / "runs/cropped", encoder="crbm", crop=str(crop))
     assert results["accuracy"] > 90 and len(results["split_accuracies"]) == 2
     with monkeypatch.context() as patch:
@@ -215,8 +222,8 @@ def test_recognition_outlives_its_localiser_and_is_reported_in_pairs(localised, 
             run_recognize(photographs, tmp_path / "runs/cropped", encoder="crbm", crop=str(crop))["accuracy"]
             == results["accuracy"]
         )
-    gain = results["accuracy"] - commands.results(tmp_path / "runs/plain")["accuracy"]
-    assert f"| {gain:+.1f} ± " in report.run(report.Config(), tmp_path / "runs")
+    assert results["tests_digest"] == commands.results(tmp_path / "runs/plain")["tests_digest"]
+    assert f"| {results['accuracy']} |" in report.run(report.Config(), tmp_path / "runs")
     shutil.rmtree(crop)
     assert {
         row["label"] for row in run_predict(tmp_path / "runs/cropped", photographs / "images/rings", tmp_path / "out")
@@ -267,6 +274,13 @@ def test_a_localiser_without_a_record_is_trusted_only_if_its_split_is_found(loca
     assert is_noted == ("tests_digest" not in results) == (change != "none")
 
 
+def test_an_image_is_hashed_once_to_find_the_splits(localised, photographs, tmp_path, monkeypatch):
+    monkeypatch.setattr(disk, "digest", digest := mock.Mock(wraps=disk.digest))
+    splits_of(monkeypatch, photographs, tmp_path, crop=str(localised))
+    hashed = [call.args[0] for call in digest.call_args_list if call.args[0].suffix == ".png"]
+    assert len(hashed) == len(set(hashed)) == 24
+
+
 def test_a_localisers_images_are_known_under_other_names(localised, photographs, tmp_path, monkeypatch):
     trained = caltech.split_classes(caltech.object_classes(photographs / "images"), 6).train
     for name, files in caltech.object_classes(photographs / "images").items():
@@ -286,7 +300,8 @@ def test_a_localisers_images_are_known_under_other_names(localised, photographs,
 
 
 def test_an_rbm_encodes_even_a_sliver_or_a_blank(photographs, tmp_path):
-    assert run_recognize(photographs, tmp_path, crop="centre")["accuracy"] > 90
+    assert run_recognize(photographs, tmp_path, crop="centre", draws=True)["accuracy"] > 90
+    assert (tmp_path / "figures/classes.png").exists()
     for picture in (Image.new("L", (200, 1)), Image.new("RGB", (3, 3), "white")):
         assert np.isfinite(load_recogniser(tmp_path).features(picture)).all()
 
@@ -300,7 +315,7 @@ def test_true_boxes_crop_for_the_plain_encoder(photographs, tmp_path, monkeypatc
     true = caltech.read_boxes(annotations, caltech.object_classes(photographs / "images"))
     assert sorted(seen) == sorted(tuple(np.maximum(box[2:] - box[:2], 16)) for box in true.values())
     assert results["accuracy"] > 90 and "cropped to their object" in results["data_notes"][0]
-    assert "| plain " in report.run(report.Config(), tmp_path)
+    assert " --encoder=plain " in report.run(report.Config(), tmp_path)
     (annotations / "rings/annotation_0001.mat").unlink()
     with pytest.raises(ValueError, match="every image's box"):
         run_recognize(photographs, tmp_path / "other", **flags)

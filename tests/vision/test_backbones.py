@@ -59,7 +59,10 @@ def from_command_line(command, **given):
     return command.configure(**cli.given_flags(command.Config(), values))
 
 
-def test_a_backbone_from_outside_serves_both_commands_with_its_own_flags(edges, photographs, tmp_path, caplog):
+def test_a_backbone_from_outside_serves_both_commands_with_its_own_flags(
+    edges, photographs, tmp_path, caplog, monkeypatch
+):
+    monkeypatch.setattr(recognize, "_draw", lambda *_: None)
     data = {"images": photographs / "images", "train_per_class": 6, **edges}
     scored = {"annotations": photographs / "Annotations", "moved_images": 0}
     config = from_command_line(localize, features="edges", filters=(4, 4), examples=200, **scored, **data)
@@ -104,10 +107,11 @@ def test_a_backbone_keeps_its_own_defaults_and_leaves_the_gates_alone(monkeypatc
 
     monkeypatch.setitem(backbones.CATALOGUE, "other", Other)
     commands = [localize.configure(features="other", gate=gate).localiser for gate in ("convolutional", "objects")]
-    for settings in (LocaliserSettings(features="other"), *commands):
-        assert settings.stored().items() >= {"backbone": "mine", "resolution": 1024, "pool": 1}.items()
-    assert recognize.configure(encoder="other").encoding.parts() == [Other()]
-    assert localize.configure(features="other", resolution=64).localiser.parts()[0].resolution == 64
+    # The gate for objects has no pool, and so leaves the backbone its own.
+    for settings, pool in zip((LocaliserSettings(features="other"), *commands), (1, 1, 7), strict=True):
+        assert settings.stored().items() >= {"backbone": "mine", "resolution": 1024, "pool": pool}.items()
+    assert recognize.configure(encoder="other").encoding.chosen == (Other(),)
+    assert localize.configure(features="other", resolution=64).localiser.chosen[-1].resolution == 64
     assert localize.configure(features="dinov2", gate="objects").localiser.resolution == 336
 
 

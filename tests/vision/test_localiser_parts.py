@@ -13,7 +13,7 @@ from pgbm_jax.localisation import LocaliserSettings
 from pgbm_jax.localisation.baselines import tuned_baselines
 from pgbm_jax.localisation.box_rules import BoxRule
 from pgbm_jax.localisation.cdbn_features import CdbnFeatures
-from pgbm_jax.localisation.features import Examples
+from pgbm_jax.localisation.features import Examples, View
 from pgbm_jax.localisation.gate import Gate
 from pgbm_jax.localisation.motifs import MotifStart
 from pgbm_jax.localisation.training import GateTraining
@@ -124,12 +124,12 @@ def test_the_zoom_is_picked_by_cells_and_not_by_share_of_the_image(monkeypatch):
     maps = {side: np.full((64, 64), 0.5) for side in (100, 122, 150)}
     maps[100][:30], maps[150][:20] = 1, 1
     monkeypatch.setattr(CdbnFeatures, "_map_at", lambda self, network, image, side: maps[side])
-    assert_array_equal(CdbnFeatures(side=100, pick_zoom=True).switch_map(None, None), maps[150])
-    assert_array_equal(CdbnFeatures(side=100).switch_map(None, None), (maps[100] + maps[150]) / 2)
+    assert_array_equal(CdbnFeatures(side=100, pick_zoom=True).switch_map(None, View(None)), maps[150])
+    assert_array_equal(CdbnFeatures(side=100).switch_map(None, View(None)), (maps[100] + maps[150]) / 2)
 
 
 def test_the_plain_network_has_about_the_gates_size():
-    gates = [LocaliserSettings(features="dinov2", gate=name).parts()[1] for name in ("convolutional", "plain")]
+    gates = [LocaliserSettings(features="dinov2", gate=name).chosen[0] for name in ("convolutional", "plain")]
     shapes = [jax.eval_shape(one.energy(192).init, jax.random.key(0)) for one in gates]
     gate, plain = (sum(leaf.size for leaf in jax.tree.leaves(own)) for own in shapes)
     assert plain == pytest.approx(gate, rel=0.05)

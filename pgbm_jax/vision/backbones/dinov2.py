@@ -1,7 +1,6 @@
-"""The tokens of DINOv2."""
+"""The tokens of DINOv2 (Oquab et al., 2024)."""
 
 import dataclasses
-from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -11,10 +10,9 @@ from PIL import Image
 from pgbm_jax.networks.backbone_files import DEFAULT_BACKBONE, backbone_folder, weights_digest
 from pgbm_jax.networks.dinov2 import Dinov2, load_dinov2
 from pgbm_jax.support.configs import setting
-from pgbm_jax.vision.backbones.source import BatchTokeniser, Tokeniser, TokenSource
+from pgbm_jax.vision.backbones.source import Tokeniser, TokenSource
 
 _PATCH = 14
-_BATCH_ON_ACCELERATORS = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,26 +23,14 @@ class Dinov2Tokens(TokenSource):
     backbone: str = setting(DEFAULT_BACKBONE, "For dinov2: a name on Hugging Face, or a folder.")
     resolution: int = setting(224, "For dinov2: the side at which it sees an image, a multiple of 14.", most=896)
 
-    @property
-    def batch(self) -> int:
-        return 1 if jax.default_backend() == "cpu" else _BATCH_ON_ACCELERATORS  # A CPU gains nothing from more.
-
-    def shrunk(self, image: Image.Image) -> Image.Image:
+    def load(self, dtype: str) -> Tokeniser:
         if self.resolution % _PATCH or self.resolution < 2 * _PATCH:
             raise ValueError(f"resolution must be a multiple of 14 from 28 on, such as 336, not {self.resolution}.")
-        return image.resize((self.resolution, self.resolution), Image.Resampling.BICUBIC)
-
-    def load(self, dtype: str) -> Tokeniser:
-        tokenise = self.load_for_batches(dtype)
-        return lambda image: tokenise([image])[0]
-
-    def load_for_batches(self, dtype: str) -> BatchTokeniser:
         network = load_dinov2(self.backbone, dtype)
 
-        def tokenise(images: Sequence[Image.Image]) -> list[tuple[np.ndarray, ...]]:
-            pixels = np.stack([np.asarray(self.shrunk(image)) for image in images])
-            outputs = _tokens(network, np.resize(pixels, (max(self.batch, len(images)), *pixels.shape[1:])))
-            return list(zip(*map(np.asarray, outputs), strict=True))[: len(images)]
+        def tokenise(image: Image.Image) -> list[np.ndarray]:
+            pixels = np.asarray(image.resize((self.resolution, self.resolution), Image.Resampling.BICUBIC))
+            return [np.asarray(output)[0] for output in _tokens(network, pixels[None])]
 
         return tokenise
 

@@ -8,7 +8,6 @@ from jax.typing import ArrayLike
 from PIL import Image
 
 Tokeniser = Callable[[Image.Image], Sequence[ArrayLike]]
-BatchTokeniser = Callable[[Sequence[Image.Image]], Sequence[Sequence[ArrayLike]]]
 
 
 class TokenSource(abc.ABC):
@@ -29,20 +28,6 @@ class TokenSource(abc.ABC):
             [side, side, width]. The grid covers the whole image, and has the same side for every image.
         """
 
-    def load_for_batches(self, dtype: str) -> BatchTokeniser:
-        """The same for a list of up to `batch` images."""
-        tokenise = self.load(dtype)
-        return lambda images: list(map(tokenise, images))
-
-    @property
-    def batch(self) -> int:
-        """How many images are best worked on at once."""
-        return 1
-
-    def shrunk(self, image: Image.Image) -> Image.Image:
-        """A smaller image with the same tokens, to hold while a batch is gathered."""
-        return image
-
     def digest(self) -> str:
-        """A digest of the weights, if they are in a file. A model refuses others than those that it was trained on."""
+        """A digest of the weights, if they are in a file. A trained model then refuses any other weights."""
         return ""
