@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import pytest
 
 from pgbm_jax import models
 from pgbm_jax.energy import Gaussian
@@ -62,6 +63,12 @@ def tiny(name):
 DENSE_GATED = ("supervised", "three", "gaussian")
 GATED = (*DENSE_GATED, "convolutional")
 ALL = ("rbm", "discrbm", "crbm", *GATED)
+
+
+def slow_except(cases, *quick):
+    """The cases of a parametrised test, of which all but the `quick` ones are marked slow."""
+    assert all(case in cases for case in quick)
+    return [case if case in quick else pytest.param(case, marks=pytest.mark.slow) for case in cases]
 
 
 def likely_rows(table, count, seed=0):

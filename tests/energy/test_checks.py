@@ -37,6 +37,7 @@ from pgbm_jax.energy import (
 )
 from tests import oracles
 from tests.coupled import coupled, states_of
+from tests.tiny import slow_except
 
 KEY = jax.random.key(0)
 S, H, U = Block("s", Spin(), (9,)), Block("h", Bernoulli(), (2,)), Block("u", Bernoulli(), (2,))
@@ -179,7 +180,11 @@ class Network(Term):
 
 
 @pytest.mark.parametrize(
-    "negative", [learning.ContrastiveDivergence(), learning.PersistentChains(), learning.ParallelTempering(3, steps=3)]
+    "negative",
+    slow_except(
+        [learning.ContrastiveDivergence(), learning.PersistentChains(), learning.ParallelTempering(3, steps=3)],
+        learning.ContrastiveDivergence(),
+    ),
 )
 def test_a_network_of_the_context_learns_exclusive_or(negative):
     model = compose(network=Network(nn.Sequential([nn.Dense(16), jnp.tanh, nn.Dense(2)])))

@@ -3,16 +3,16 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from pgbm_jax.energy import Evidence, conditional, total_energy
-from pgbm_jax.inference import free_energy_bound, gibbs_sweep, mean_field
-from tests import oracles
+from pgbm_jax.energy import Evidence, conditional
+from pgbm_jax.inference import gibbs_sweep
+from tests import compiled, oracles
 from tests.tiny import ALL, DENSE_GATED, likely_rows, mean_of, tiny
 
 
 @pytest.mark.parametrize("name", ALL)
 def test_energy_is_the_formula(name):
     model, params, table, _ = tiny(name)
-    assert_allclose(total_energy(model, params, table.states), table.energies, rtol=1e-5, atol=1e-5)
+    assert_allclose(compiled.total_energy(model, params, table.states), table.energies, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ALL)
@@ -22,7 +22,7 @@ def test_conditionals_equal_the_enumerated_ones(name):
     for block in rows:
         others = [{other: value[at] for other, value in rows.items() if other != block} for at in range(4)]
         expected = [table.mean(block, **given) for given in others]
-        assert_allclose(mean_of(conditional(model, params, rows, block)), expected, atol=1e-5)
+        assert_allclose(mean_of(compiled.conditional(model, params, rows, block)), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", DENSE_GATED)
@@ -32,9 +32,9 @@ def test_conditionals_equal_the_formulas_on_grey_values(name, rng):
     rows["v"] = rng.random(rows["v"].shape)
     expected = oracles.pgbm_conditionals(params, rows)
     for block in rows:
-        assert_allclose(mean_of(conditional(model, params, rows, block)), expected[block], atol=1e-5)
+        assert_allclose(mean_of(compiled.conditional(model, params, rows, block)), expected[block], atol=1e-5)
     if name == "gaussian":
-        moments = conditional(model, params, rows, "v")
+        moments = compiled.conditional(model, params, rows, "v")
         assert_allclose(moments.square - moments.mean**2, expected["variance"], atol=1e-5)
 
 
@@ -66,10 +66,12 @@ def test_padding_changes_no_conditional_and_no_energy():
     model, params, table, energy = tiny("convolutional")
     rows = likely_rows(table, 6)
     grown, present = padded(rows, 1.0)
-    assert_allclose(total_energy(model, params, Evidence(grown, present=present)), energy(params, rows), atol=1e-5)
+    assert_allclose(
+        compiled.total_energy(model, params, Evidence(grown, present=present)), energy(params, rows), atol=1e-5
+    )
     for block in rows:
-        found = np.asarray(conditional(model, params, Evidence(grown, present=present), block))
-        assert_allclose(found[:, :1, :3], conditional(model, params, rows, block), atol=1e-5)
+        found = np.asarray(compiled.conditional(model, params, Evidence(grown, present=present), block))
+        assert_allclose(found[:, :1, :3], compiled.conditional(model, params, rows, block), atol=1e-5)
         assert not found[~present].any()
 
 
@@ -79,11 +81,16 @@ def test_padding_changes_no_posterior():
     grown, present = padded(given, 0.7)
     evidence = Evidence(grown, present=present)
     assert_allclose(
-        mean_field(model, params, evidence)["z"][:, :1, :3], mean_field(model, params, given)["z"], atol=1e-5
+        compiled.mean_field(model, params, evidence)["z"][:, :1, :3],
+        compiled.mean_field(model, params, given)["z"],
+        atol=1e-5,
     )
-    assert_allclose(free_energy_bound(model, params, evidence), free_energy_bound(model, params, given), atol=1e-4)
+    assert_allclose(
+        compiled.free_energy_bound(model, params, evidence), compiled.free_energy_bound(model, params, given), atol=1e-4
+    )
 
 
+@pytest.mark.slow
 def test_padded_chains_sample_the_unpadded_model():
     model, params, table, _ = tiny("convolutional")
     grown, present = padded(table.row(np.zeros(10_000, int)), 1.0)

@@ -21,13 +21,13 @@ from pgbm_jax.energy import (
     affinity,
     bias,
     compose,
-    conditional,
     lattice_edges,
     mixture,
     pairwise,
     quadratic,
 )
-from tests.tiny import random_params
+from tests import compiled
+from tests.tiny import random_params, slow_except
 
 KEY = jax.random.key(0)
 UNITS = 31  # Several tiles, of which the last begins within the one before.
@@ -70,17 +70,17 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", slow_except(MODELS, "potts", "affinity", "mixture of edges", "held open"))
 def test_draws_and_means_are_those_of_autodiff(name, rng):
     model = MODELS[name]
     params = (
         random_params(model, scale=0.3) if name != "gaussian" else np.eye(UNITS) + rng.normal(0, 0.02, (UNITS,) * 2)
     )
-    start = inference.random_state(KEY, model, (2, 3))
+    start = compiled.random_state(KEY, model, (2, 3))
     given = {"u": start.pop("u")} if name == "affinity" else {}
     for infer in (
         lambda model: inference.gibbs_sweep(KEY, model, params, start, given, sweeps=2),
-        lambda model: inference.mean_field(model, params, given, sweeps=1),
+        lambda model: compiled.mean_field(model, params, given, sweeps=1),
     ):
         jax.tree.map(lambda *both: assert_allclose(*both, atol=1e-4), infer(model), infer(Plain(model)))
 
@@ -107,6 +107,7 @@ def test_a_huge_weight_within_a_tile_leaves_a_small_field_exact():
     assert naturals["s"][0][1].tolist() == [-0.5, 0]
 
 
+@pytest.mark.slow
 def test_an_accelerators_dense_sweep_draws_each_site_from_its_conditional(monkeypatch):
     monkeypatch.setattr(hardware, "is_accelerated", lambda: True)
     model, chains = models.dense_potts(17, 3), 20_000
@@ -114,5 +115,5 @@ def test_an_accelerators_dense_sweep_draws_each_site_from_its_conditional(monkey
     after = inference.gibbs_sweep(KEY, model, params, {"s": start})["s"]
     for site in (0, 5, 8, 9, 16):
         then = np.concatenate([after[:, :site], start[:, site:]], 1)
-        chances = conditional(model, params, {"s": then}, "s")[:, site]
+        chances = compiled.conditional(model, params, {"s": then}, "s")[:, site]
         assert_allclose(after[:, site].T @ chances / chains, chances.T @ chances / chains, atol=0.012)

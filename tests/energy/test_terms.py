@@ -20,7 +20,7 @@ from pgbm_jax.energy import (
 )
 from pgbm_jax.inference import exact_log_partition, mean_field, random_state
 from tests import oracles
-from tests.tiny import random_params
+from tests.tiny import random_params, slow_except
 
 V, H, Z = Block("v", Bernoulli(), (3,)), Block("h", Bernoulli(), (2,)), Block("z", Switch(), (3,))
 MAP = Block("map", Bernoulli(), (None, None, 2))
@@ -100,7 +100,7 @@ def random_composition(rng):
     return model, states, energy
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", slow_except(range(6), 0, 1, 2))
 def test_random_compositions_agree_with_enumeration(seed):
     model, states, energy = random_composition(np.random.default_rng(seed))
     params = random_params(model, seed)

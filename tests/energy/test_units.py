@@ -20,23 +20,23 @@ from pgbm_jax.energy import (
     draws,
 )
 
-DRAWS = 1_000_000
+KEY, DRAWS = jax.random.key(0), 1_000_000
 UNITS = [Bernoulli(), ContinuousBernoulli(), Categorical(3), Switch(2), Switch(3), Gaussian(), Pooled(2)]
 UNITS += [Spin(), RectifiedLinear(), Pooled(2, axes=1), Categorical(20)]
 
 
 def naturals(unit, rng):
-    drawn = [jnp.asarray(1.5 * rng.normal(size=part.shape), float) for part in unit.neutral((3, 3, 2))]
-    return (drawn[0], -0.5 - jnp.abs(drawn[1])) if isinstance(unit, Gaussian) else tuple(drawn)
+    drawn = [np.float32(1.5 * rng.normal(size=part.shape)) for part in unit.neutral((3, 3, 2))]
+    return (drawn[0], -0.5 - np.abs(drawn[1])) if isinstance(unit, Gaussian) else tuple(drawn)
 
 
 @pytest.mark.parametrize("unit", UNITS, ids=repr)
 def test_the_mean_is_the_gradient_of_the_log_normaliser_and_the_average_sample(unit, rng):
     natural = naturals(unit, rng)
     gradient = jax.jit(jax.grad(lambda natural: unit.log_normaliser(natural).sum()))(natural)
-    many = tuple(jnp.broadcast_to(part, (40_000, *part.shape)) for part in natural)
+    many = tuple(np.broadcast_to(part, (40_000, *part.shape)) for part in natural)
     samples = jax.jit(unit.sample)(jax.random.key(0), many)
-    for mean, derivative, drawn in zip(jax.jit(unit.mean)(natural), gradient, samples, strict=True):
+    for mean, derivative, drawn in zip(*jax.device_get((jax.jit(unit.mean)(natural), gradient, samples)), strict=True):
         assert_allclose(mean, derivative, atol=1e-4)
         assert (np.abs(np.mean(drawn, 0) - mean) < 5 * np.std(drawn, 0) / 200 + 1e-4).all()
 
@@ -80,8 +80,9 @@ def test_extreme_inputs_give_certain_samples():
     assert Bernoulli().sample(jax.random.key(0), (jnp.array([-1e30, -200, 200, 1e30]),))[0].tolist() == [0, 0, 1, 1]
 
 
+@pytest.mark.optimised
 def test_rare_events_have_their_probability():
-    count = Bernoulli().sample(jax.random.key(0), (jnp.full(20 * DRAWS, np.log(5e-6)),))[0].sum()
+    count = jax.jit(lambda key: Bernoulli().sample(key, (jnp.full(20 * DRAWS, np.log(5e-6)),))[0].sum())(KEY)
     assert stats.poisson(100).ppf(1e-4) < count < stats.poisson(100).ppf(1 - 1e-4)
 
 
@@ -107,8 +108,9 @@ def test_a_rare_state_gets_its_share_of_all_32_bit_words(monkeypatch, unit, logi
     """In place of 2^32 draws, this feeds in the thousand words around those that should give the state."""
     words = ((first_word + np.arange(1000)) % 2**32).astype(np.uint32)
     monkeypatch.setattr(draws, "bits", lambda key, shape: jnp.reshape(words, shape))
-    natural = tuple(jnp.broadcast_to(jnp.array(logit, float), (1000, *np.shape(logit))) for logit in logits)
-    assert int(is_rare(unit.value(unit.sample(None, natural))).sum()) == pytest.approx(RARE * 2**32, abs=2)
+    natural = tuple(np.broadcast_to(np.float32(logit), (1000, *np.shape(logit))) for logit in logits)
+    drawn = jax.jit(lambda natural: unit.value(unit.sample(None, natural)))(natural)
+    assert is_rare(np.asarray(drawn)).sum() == pytest.approx(RARE * 2**32, abs=2)
 
 
 def test_the_gumbel_tail_through_which_a_rare_category_wins_has_all_the_bits(monkeypatch):

@@ -128,10 +128,14 @@ def test_starts_are_checked_but_may_be_silent():
 def test_unknown_values_and_padded_rows_may_hold_anything_and_change_nothing():
     known = {"y": np.arange(6) < 4}
     objective = learning.Discriminative(MODEL)
-    expected = step(objective, PARAMS, Evidence(ROWS, known))
+
+    def stepped(batch, weights=None):
+        return jax.jit(lambda params: step(objective, params, batch, weights))(PARAMS)  # The batch stays concrete.
+
+    expected = stepped(Evidence(ROWS, known))
     missing = Evidence({**ROWS, "y": np.where(known["y"][:, None], ROWS["y"], np.nan)}, known)
     padded = {name: value * known["y"][:, None] for name, value in ROWS.items()}
-    for found in (step(objective, PARAMS, missing), step(objective, PARAMS, padded, known["y"])):
+    for found in (stepped(missing), stepped(padded, known["y"])):
         jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-6), found, expected)
 
 

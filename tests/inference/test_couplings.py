@@ -23,9 +23,9 @@ from pgbm_jax.energy import (
     neighbours,
     total_energy,
 )
-from tests import oracles
+from tests import compiled, oracles
 from tests.coupled import SEEDS, coupled, exact_gradient, fit, flat, states_of
-from tests.tiny import likely_rows, random_params
+from tests.tiny import likely_rows, random_params, slow_except
 
 KEY, CHAINS = jax.random.key(0), 20_000
 
@@ -37,11 +37,11 @@ def unit_rows(case, name):
 
 
 def start(case, *batch):
-    drawn = inference.random_state(KEY, case.model, batch, case.map_shape)
+    drawn = compiled.random_state(KEY, case.model, batch, case.map_shape)
     return {name: drawn[name] for name in case.table.states}
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", slow_except(SEEDS, 0, 1, 5, 8))
 def test_energies_conditionals_log_z_and_its_gradient(seed):
     case = coupled(seed)
     model, params, context, table, energy, _ = case
@@ -68,7 +68,7 @@ def test_energies_conditionals_log_z_and_its_gradient(seed):
             assert_allclose(found, weights @ units[:, at] / weights.sum(), atol=1e-5)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", slow_except(SEEDS, 2, 7))
 def test_chains_match_the_exact_distribution(seed):
     case = coupled(seed)
     first = start(case, CHAINS)
@@ -77,6 +77,7 @@ def test_chains_match_the_exact_distribution(seed):
     assert fit(case.table, first) < 1e-9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [2, 6, 9])
 def test_tempering_and_annealing(seed):
     case = coupled(seed)
@@ -87,7 +88,7 @@ def test_tempering_and_annealing(seed):
     assert abs(estimate.value - table.log_partition()) < 4 * estimate.error < 0.15
 
 
-@pytest.mark.parametrize("seed", [1, 2, 5, 8])
+@pytest.mark.parametrize("seed", slow_except([1, 2, 5, 8], 1))
 def test_units_that_are_known_stay_and_the_others_follow_them(seed):
     case = coupled(seed)
     model, params, context, table, *_ = case
@@ -115,7 +116,7 @@ def test_units_that_are_known_stay_and_the_others_follow_them(seed):
     assert_allclose(log_z, logsumexp(-table.energies[fits]), atol=1e-4)
 
 
-@pytest.mark.parametrize("seed", [0, 2, 6, 7])
+@pytest.mark.parametrize("seed", slow_except([0, 2, 6, 7], 0, 6))
 def test_mean_field_reaches_a_fixed_point_and_its_bound_is_that_of_its_posterior(seed):
     case = coupled(seed)
     model, params, context, table, *_ = case
@@ -143,7 +144,7 @@ def test_damping_settles_parallel_updates_that_would_swing():
 
     def swing(damping):
         model = compose(bonds=affinity(s, u, initial=-0.4, damping=damping), bias=bias(s, 0.3))
-        ends = [inference.mean_field(model, model.init(KEY), {"u": np.ones((6, 1))}, sweeps=n)["s"] for n in (30, 31)]
+        ends = [compiled.mean_field(model, model.init(KEY), {"u": np.ones((6, 1))}, sweeps=n)["s"] for n in (30, 31)]
         return np.abs(ends[0] - ends[1]).max()
 
     assert swing(0.5) < 1e-4 < 1 < swing(0.0)
@@ -158,7 +159,7 @@ def test_many_colours_and_a_hub_go_through_loops_and_padded_tables():
         lambda state: oracles.pairwise_energy(params["bonds"], edges, state["s"]) - state["s"] @ params["bias"],
         s=states_of(Spin(), 14),
     )
-    state = inference.gibbs_sweep(KEY, model, params, inference.random_state(KEY, model, (CHAINS,)), sweeps=20)["s"]
+    state = inference.gibbs_sweep(KEY, model, params, compiled.random_state(KEY, model, (CHAINS,)), sweeps=20)["s"]
     every = table.states["s"]
     assert_allclose(state.T @ state / CHAINS, every.T * table.probabilities() @ every, atol=0.03)
     assert_allclose(state.mean(0), table.mean("s"), atol=0.03)
@@ -182,6 +183,7 @@ def test_padding_changes_no_result(rng):
         jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-4), padded, derived({"u": features[:, :2, :3]}))
 
 
+@pytest.mark.slow
 def test_vmap_over_parameters_and_keys_gives_each_its_own_chain():
     case = coupled(0)
     both = jax.tree.map(lambda part: np.stack([part, -part]), case.params)

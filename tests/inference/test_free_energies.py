@@ -10,11 +10,10 @@ from pgbm_jax.inference import (
     exact_log_partition,
     free_energy,
     free_energy_bound,
-    log_posterior,
     mean_field,
 )
-from tests import oracles
-from tests.tiny import ALL, GATED, GRID, likely_rows, random_params, tiny
+from tests import compiled, oracles
+from tests.tiny import ALL, GATED, GRID, likely_rows, random_params, slow_except, tiny
 
 KEY = jax.random.key(0)
 
@@ -25,7 +24,9 @@ def log_partition(name):
 
 
 @pytest.mark.optimised
-@pytest.mark.parametrize("name", ["rbm", "discrbm", "supervised", "three", "gaussian"])
+@pytest.mark.parametrize(
+    "name", slow_except(["rbm", "discrbm", "supervised", "three", "gaussian"], "rbm", "supervised")
+)
 def test_exact_sums_equal_enumeration(name):
     model, params, table, _ = tiny(name)
     v = likely_rows(table, 3)["v"]
@@ -38,7 +39,9 @@ def test_exact_sums_equal_enumeration(name):
 def test_free_energy_equals_enumeration(name):
     model, params, table, _ = tiny(name)
     v = likely_rows(table, 3)["v"]
-    assert_allclose(-free_energy(model, params, {"v": v}), [table.log_partition(v=row) for row in v], atol=1e-5)
+    assert_allclose(
+        -compiled.free_energy(model, params, {"v": v}), [table.log_partition(v=row) for row in v], atol=1e-5
+    )
 
 
 def test_sums_that_are_out_of_reach_are_refused():
@@ -54,7 +57,7 @@ def test_the_discriminative_rbm_has_the_exact_posterior():
     model, params, table, _ = tiny("discrbm")
     v = oracles.binary_states(3)
     assert_allclose(
-        np.exp(log_posterior(model, params, {"v": v}, "y")), [table.mean("y", v=row) for row in v], atol=1e-5
+        np.exp(compiled.log_posterior(model, params, {"v": v}, "y")), [table.mean("y", v=row) for row in v], atol=1e-5
     )
 
 
@@ -65,10 +68,12 @@ def test_the_mixture_weighs_its_components_by_their_free_energies(rng):
         v @ part["visible_bias"] + np.logaddexp(0, v @ part["weights"] + part["hidden_bias"]).sum(1) + idle * np.log(2)
         for part, idle in zip(oracles.components(params), (2, 3), strict=True)
     ]
-    assert_allclose(np.exp(log_posterior(model, params, {"v": v}, "z")), softmax(np.stack(scores, 1), 1), atol=1e-5)
+    assert_allclose(
+        np.exp(compiled.log_posterior(model, params, {"v": v}, "z")), softmax(np.stack(scores, 1), 1), atol=1e-5
+    )
 
 
-@pytest.mark.parametrize("name", [name for name in ALL if not tiny(name).model.block("v").map_rank])
+@pytest.mark.parametrize("name", slow_except([name for name in ALL if not tiny(name).model.block("v").map_rank], "rbm"))
 def test_annealing_finds_the_partition_function_within_its_error_bar(name):
     model, params, _, _ = tiny(name)
     value, error = jax.jit(lambda: annealed_log_partition(KEY, model, params, chains=300, steps=100))()
@@ -76,6 +81,7 @@ def test_annealing_finds_the_partition_function_within_its_error_bar(name):
     assert abs(value - log_partition(name)) < 4 * error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["supervised", "convolutional"])
 def test_clamped_annealing_finds_each_free_energy(name):
     model, params, table, _ = tiny(name)
@@ -85,7 +91,7 @@ def test_clamped_annealing_finds_each_free_energy(name):
     assert (np.abs(value - np.array([table.log_partition(v=row) for row in v])) < 4 * error + 1e-4).all()
 
 
-@pytest.mark.parametrize("name", GATED)
+@pytest.mark.parametrize("name", slow_except(GATED, "supervised"))
 def test_no_mean_field_update_raises_the_variational_free_energy(name):
     model, params, table, _ = tiny(name)
     v = likely_rows(table, 1, seed=3)["v"][0]
@@ -119,7 +125,7 @@ def test_no_mean_field_update_raises_the_variational_free_energy(name):
 
 def test_mean_field_carries_the_second_moment_of_missing_gaussian_inputs():
     model, params, _, _ = tiny("gaussian")
-    bounds = [float(free_energy_bound(model, params, {}, sweeps=sweeps)) for sweeps in (1, 2, 20)]
+    bounds = [float(compiled.free_energy_bound(model, params, {}, sweeps=sweeps)) for sweeps in (1, 2, 20)]
     assert bounds[0] > bounds[1] > bounds[2] > -log_partition("gaussian")
-    moments = mean_field(model, params, {})["v"]
+    moments = compiled.mean_field(model, params, {})["v"]
     assert (moments.square > moments.mean**2 + 0.1).all()

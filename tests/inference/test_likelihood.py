@@ -11,9 +11,9 @@ from scipy.special import logsumexp
 from pgbm_jax import inference, models
 from pgbm_jax.energy import Evidence
 from pgbm_jax.inference import AnnealingWarning, annealed_log_partition, log_likelihood, pseudo_likelihood
-from tests import oracles
+from tests import compiled, oracles
 from tests.coupled import coupled
-from tests.tiny import random_params, tiny
+from tests.tiny import random_params, slow_except, tiny
 
 KEY = jax.random.key(0)
 ROWS = oracles.binary_states(3)
@@ -61,42 +61,47 @@ def two_modes():
     return models.rbm(inputs, hidden), params, log_z
 
 
-@pytest.mark.parametrize("name", ["rbm", "supervised", "three", "deep"])
+@pytest.mark.parametrize("name", slow_except(["rbm", "supervised", "three", "deep"], "deep"))
 def test_both_sides_enclose_the_exact_likelihood(name):
     model, params, table = deep_machine() if name == "deep" else tiny(name)[:3]
-    found = log_likelihood(KEY, model, params, {"v": ROWS}, **EFFORT)
+    found = compiled.log_likelihood(KEY, model, params, {"v": ROWS}, **EFFORT)
     assert_close_on_both_sides(found, exact(table, ROWS))
     assert 150 < found.effective_samples <= 200
 
 
+@pytest.mark.slow
 def test_typical_rows_and_jit_give_the_same_likelihood():
     model, params, table, _ = tiny("rbm")
     found = jax.jit(lambda rows: log_likelihood(KEY, model, params, rows, typical=rows, **EFFORT))({"v": ROWS[:2]})
     assert_close_on_both_sides(found, exact(table, ROWS[:2]))
 
 
+@pytest.mark.slow
 def test_unknown_units_are_summed_out():
     model, params, table, _ = tiny("rbm")
     known = np.tile([True, True, False], (len(ROWS), 1))
-    found = log_likelihood(KEY, model, params, Evidence({"v": ROWS}, {"v": known}), **EFFORT)
+    found = compiled.log_likelihood(KEY, model, params, Evidence({"v": ROWS}, {"v": known}), **EFFORT)
     assert_close_on_both_sides(found, logsumexp(exact(table, ROWS).reshape(4, 2), 1).repeat(2))
 
 
+@pytest.mark.slow
 def test_a_context_gives_the_conditional_likelihood():
     model, params, table, _ = tiny("discrbm")
     labels = np.eye(3)[np.arange(len(ROWS)) % 3]
-    found = log_likelihood(KEY, model, params, {"v": ROWS, "y": labels}, context=("y",), **EFFORT)
+    found = compiled.log_likelihood(KEY, model, params, {"v": ROWS, "y": labels}, context=("y",), **EFFORT)
     truth = [table.log_partition(v=v, y=y) - table.log_partition(y=y) for v, y in zip(ROWS, labels, strict=True)]
     assert_close_on_both_sides(found, np.array(truth))
 
 
+@pytest.mark.slow
 def test_coupled_spins_have_a_likelihood():
     case = coupled(0)
     rows = np.unique(case.table.states["s"], axis=0)
-    found = log_likelihood(KEY, case.model, case.params, {"s": rows}, **EFFORT)
+    found = compiled.log_likelihood(KEY, case.model, case.params, {"s": rows}, **EFFORT)
     assert_close_on_both_sides(found, exact(case.table, rows, "s"))
 
 
+@pytest.mark.slow
 def test_a_mode_that_annealing_misses_parts_the_sides_and_warns():
     model, params, log_z = two_modes()
     rows = {"v": np.ones((4, 40))}
@@ -106,7 +111,7 @@ def test_a_mode_that_annealing_misses_parts_the_sides_and_warns():
     assert (found.lower < truth).all() and (truth + 1 < found.upper).all()
 
 
-@pytest.mark.parametrize("transform", [lambda function: function, jax.jit])
+@pytest.mark.parametrize("transform", [lambda function: function, pytest.param(jax.jit, marks=pytest.mark.slow)])
 def test_a_wrong_log_z_gets_a_warning_and_an_error_that_covers_it(transform):
     model, params, log_z = two_modes()
     with pytest.warns(AnnealingWarning, match="cannot be trusted"):
@@ -136,6 +141,7 @@ def test_the_error_covers_a_narrow_mode_that_both_paths_miss_and_no_more():
         assert [warning.category for warning in caught] == [AnnealingWarning] * (log_odds > -20)
 
 
+@pytest.mark.slow
 def test_a_sound_log_z_gets_no_warning():
     model, params, table, _ = tiny("supervised")
     assert annealed_log_partition(KEY, model, params).value == pytest.approx(table.log_partition(), abs=0.03)

@@ -1,5 +1,6 @@
 """The robust form, against a sum over every state in which the Dirichlet blocks are integrated in closed form."""
 
+import functools
 import itertools
 
 import jax
@@ -22,7 +23,7 @@ from pgbm_jax.energy import (
     compose,
     dense,
 )
-from tests.tiny import random_params
+from tests.tiny import random_params, slow_except
 
 KEY = jax.random.key(0)
 NAN = np.nan
@@ -69,6 +70,7 @@ def log_beta(concentrations):
     return (special.gammaln(concentrations).sum(-1) - special.gammaln(concentrations.sum(-1))).sum()
 
 
+@functools.cache
 def enumerated(name):
     """The model, its parameters, the example, P(behind), and at each depth the means of the values and switches."""
     clean, values, options, edges, x = case(name)
@@ -99,7 +101,7 @@ def enumerated(name):
     return model, params, x, levels, special.softmax(special.logsumexp(logs, 1))[1], means
 
 
-@pytest.mark.parametrize("name", ["grey", "categorical", "continuous", "coupled spins"])
+@pytest.mark.parametrize("name", slow_except(["grey", "categorical", "continuous", "coupled spins"], "grey"))
 def test_each_depths_chains_find_its_posterior(name):
     model, params, x, _, _, means = enumerated(name)
     found = inference.restore(KEY, model, params, x[None], sweeps=200, chains=100)
@@ -108,6 +110,7 @@ def test_each_depths_chains_find_its_posterior(name):
     assert_allclose(np.concatenate([found.values.ravel(), found.switches.ravel()]), expected, atol=0.03)
 
 
+@pytest.mark.slow
 def test_plain_gibbs_sampling_infers_the_depth_with_missing_values_masked():
     model, params, x, levels, behind, _ = enumerated("grey")
     seen = np.broadcast_to(np.eye(3)[levels].reshape(2, 2, 3), (200, 2, 2, 3))
@@ -181,6 +184,7 @@ def test_values_that_would_be_misread_are_refused(name, x, message):
         inference.restore(KEY, model, random_params(model), x)
 
 
+@pytest.mark.slow
 def test_a_given_depth_is_obeyed():
     model, params, x, _, _, means = enumerated("grey")
     assert np.abs(means[0] - means[1]).max() > 0.1
@@ -230,6 +234,7 @@ def test_flat_rows_and_wide_integers_give_what_images_and_floats_do():
     assert_allclose(flat.switches, images.switches.reshape(1, 4), strict=True)
 
 
+@pytest.mark.slow
 def test_clutter_that_may_not_lie_behind_has_the_posterior_of_that_in_front():
     _, params, x, _, _, means = enumerated("grey")
     clean, _, options, *_ = case("grey")

@@ -10,6 +10,8 @@ from scipy import special, stats
 
 from pgbm_jax import checkpoints, energy, inference, models
 from pgbm_jax.energy import Block, Gaussian, bias, compose, dense, precision
+from tests import compiled
+from tests.tiny import slow_except
 
 KEY = jax.random.key(0)
 RNG = np.random.default_rng(0)
@@ -50,7 +52,7 @@ def test_the_energy_of_a_factor_mixture_is_its_negative_log_density():
     v, h = RNG.normal(size=6), RNG.normal(size=2)
     mean, loadings, log_variance = (part[1] for part in CLEAN["components"].values())
     expected = h @ h / 2 - np.log(0.3) - stats.norm.logpdf(v, mean + h @ loadings, np.exp(log_variance / 2)).sum()
-    assert_allclose(energy.total_energy(MIXTURE, CLEAN, {"v": v, "h": h, "k": np.eye(3)[1]}), expected, rtol=1e-5)
+    assert_allclose(compiled.total_energy(MIXTURE, CLEAN, {"v": v, "h": h, "k": np.eye(3)[1]}), expected, rtol=1e-5)
 
 
 def test_components_compete_and_fill_gaps_as_the_exact_posterior_does():
@@ -79,7 +81,7 @@ def test_the_gaussian_hidden_units_of_any_composition_are_solved_for_together():
     assert_allclose(inference.restore(KEY, *robust(clean, params), [x], OPEN, sweeps=1).values[0], expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("options", [{}, {"clutter": 0.1}, {"behind": True}])
+@pytest.mark.parametrize("options", slow_except([{}, {"clutter": 0.1}, {"behind": True}], {"behind": True}))
 def test_a_switch_has_the_posterior_of_the_energy_with_the_clean_value_integrated_out(options):
     v = Block("v", Gaussian(), (1,))
     model = energy.robust(compose(p=precision(v, 400.0), b=bias(v, 40.0)), levels=2, **options)
@@ -97,7 +99,7 @@ def test_a_switch_has_the_posterior_of_the_energy_with_the_clean_value_integrate
             name: np.broadcast_to(part, (4001, *np.shape(part))) if name != "v" else part
             for name, part in state.items()
         }
-        weights[cover, noise] = np.exp(-energy.total_energy(model, without_priors, state))
+        weights[cover, noise] = np.exp(-compiled.total_energy(model, without_priors, state))
     found = inference.restore(KEY, model, params, [[0.2]], depth)
     assert 0.02 < weights[1].sum() / weights.sum() < 0.9
     assert_allclose(found.switches[0, 0], weights[0].sum() / weights.sum(), atol=2e-3)
@@ -116,6 +118,7 @@ def test_a_gaussian_rbm_takes_off_spikes_beyond_its_span_under_jit_and_vmap():
     assert_allclose(found.switches[:, 0].round(), [1 - np.eye(16)[3]] * 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("clean", "shape"),
     [
@@ -132,6 +135,7 @@ def test_other_gaussian_models_replace_a_spike_by_their_own_mean(clean, shape):
     assert_allclose(np.exp(found.components).sum(), 1, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_pixels_colours_share_a_switch_and_the_model_is_an_ordinary_one(tmp_path):
     model = energy.robust(models.factor_mixture(27, 1), image_shape=(3, 3, 3))
     params = model.init(KEY)

@@ -6,15 +6,16 @@ from scipy import stats
 
 from pgbm_jax import models
 from pgbm_jax.energy import Evidence
-from pgbm_jax.inference import gibbs_mean, gibbs_sweep, random_state, tempering_sweep
-from tests.tiny import ALL, GRID, likely_rows, tiny
+from pgbm_jax.inference import gibbs_mean, gibbs_sweep, tempering_sweep
+from tests import compiled
+from tests.tiny import ALL, GRID, likely_rows, slow_except, tiny
 
 KEY, CHAINS = jax.random.key(0), 40_000
 
 
 def first_state(name, *batch):
     model, _, table, _ = tiny(name)
-    return random_state(KEY, model, batch, table.states["v"].shape[1:3] if model.block("v").map_rank else ())
+    return compiled.random_state(KEY, model, batch, table.states["v"].shape[1:3] if model.block("v").map_rank else ())
 
 
 def fit_to_table(table, state):
@@ -35,7 +36,7 @@ def fit_to_table(table, state):
 
 
 @pytest.mark.optimised
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", slow_except(ALL, "supervised"))
 def test_long_chains_match_the_exact_distribution(name):
     model, params, table, _ = tiny(name)
     start = first_state(name, CHAINS)
@@ -58,6 +59,7 @@ def test_the_fit_rejects_chains_that_have_not_run():
     assert fit_to_table(tiny("supervised").table, first_state("supervised", CHAINS)) < 1e-9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["supervised", "gaussian"])
 def test_tempered_chains_match_the_exact_distribution(name):
     model, params, table, _ = tiny(name)
@@ -65,6 +67,7 @@ def test_tempered_chains_match_the_exact_distribution(name):
     assert fit_to_table(table, {block: value[0] for block, value in ladder.items()}) > 1e-3
 
 
+@pytest.mark.slow
 def test_tempering_crosses_between_modes_that_trap_gibbs():
     model = models.rbm(6, 6)
     params = {"weights": np.full((6, 6), 4.0), "visible_bias": np.full(6, -12.0), "hidden_bias": np.full(6, -12.0)}

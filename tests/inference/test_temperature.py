@@ -24,27 +24,28 @@ from pgbm_jax.energy import (
     affinity,
     bias,
     compose,
-    conditional,
     dense,
     lattice_edges,
     pairwise,
     precision,
     quadratic,
-    total_energy,
 )
-from tests import oracles
+from tests import compiled, oracles
 from tests.coupled import coupled, flat, states_of
-from tests.tiny import random_params
+from tests.tiny import random_params, slow_except
 
 KEY, CHAINS = jax.random.key(0), 20_000
 
 
 def table_of(model, params, beta=1.0, **context):
     states = {b.name: states_of(b.unit, *b.shape) for b in model.blocks if b.name not in context}
-    return oracles.Table(lambda state: beta * np.float64(total_energy(model, params, state | context)), **states)
+    return oracles.Table(
+        lambda state: beta * np.float64(compiled.total_energy(model, params, state | context)), **states
+    )
 
 
 def assert_follows(state, table, atol=0.03):
+    state = jax.device_get(state)
     drawn, every = (np.hstack([flat(values[name]) for name in table.states]) for values in (state, table.states))
     assert_allclose(drawn.T @ drawn / len(drawn), every.T * table.probabilities() @ every, atol=atol)
 
@@ -81,21 +82,21 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", slow_except(MODELS, "ring", "dense potts"))
 def test_sweeps_at_a_traced_beta_sample_the_tempered_energy(name):
     model = MODELS[name]
-    params, start = random_params(model, scale=0.8), inference.random_state(KEY, model, (CHAINS,))
+    params, start = random_params(model, scale=0.8), compiled.random_state(KEY, model, (CHAINS,))
     state = jax.jit(lambda beta: inference.gibbs_sweep(KEY, model, params, start, sweeps=25, beta=beta))(0.5)
     assert_follows(state, table_of(model, params, 0.5))
 
 
 def test_a_dense_sweep_keeps_known_sites_and_a_gaussian_has_its_tempered_covariance():
     model = MODELS["dense potts"]
-    params, start = random_params(model), inference.random_state(KEY, model, (CHAINS,))
+    params, start = random_params(model), compiled.random_state(KEY, model, (CHAINS,))
     given = Evidence({"s": np.broadcast_to(np.eye(3), (CHAINS, 3, 3))}, {"s": np.array([[True, False, True]])})
     state = inference.gibbs_sweep(KEY, model, params, start, given)["s"]
     assert_array_equal(state[:, ::2], given.values["s"][:, ::2])
-    assert_allclose(state[:, 1].mean(0), conditional(model, params, {"s": np.eye(3)}, "s")[1], atol=0.015)
+    assert_allclose(state[:, 1].mean(0), compiled.conditional(model, params, {"s": np.eye(3)}, "s")[1], atol=0.015)
 
     real, matrix = quadratic(Block("x", Gaussian(), (2,))), np.array([[2.0, -1.5], [-0.5, 3.0]])
     x = inference.gibbs_sweep(KEY, real, matrix, {"x": np.zeros((CHAINS, 2))}, sweeps=20, beta=2.0)["x"]
@@ -114,35 +115,36 @@ def test_one_units_update_costs_far_less_than_all_the_fields(kind):
     assert program.cost_analysis()["flops"] < of_all_fields / 4  # XLA counts the body of a loop once.
 
 
-@pytest.mark.parametrize("is_accelerated", [False, True])
+@pytest.mark.parametrize("is_accelerated", slow_except([False, True], False))
 def test_units_of_high_and_low_degree_get_their_exact_fields(is_accelerated, rng, monkeypatch):
     monkeypatch.setattr(hardware, "is_accelerated", lambda: is_accelerated)
     units = 300 + is_accelerated  # Another model, so that nothing compiled is reused.
     edges = np.array([*itertools.combinations(range(20), 2), *((0, far) for far in range(20, 290))])
     model = models.ising(units, edges)
     params = random_params(model, scale=0.03)
-    means = inference.mean_field(model, params, {}, sweeps=30)
-    assert_allclose(conditional(model, params, means, "s"), means["s"], atol=1e-5)
-    found = inference.anneal(KEY, model, params, inference.random_state(KEY, model, (4,)), np.geomspace(5, 1e5, 100))
-    assert (found.state["s"] * conditional(model, params, found.state, "s") > -1e-4).all()
+    means = compiled.mean_field(model, params, {}, sweeps=30)
+    assert_allclose(compiled.conditional(model, params, means, "s"), means["s"], atol=1e-5)
+    found = inference.anneal(KEY, model, params, compiled.random_state(KEY, model, (4,)), np.geomspace(5, 1e5, 100))
+    assert (found.state["s"] * compiled.conditional(model, params, found.state, "s") > -1e-4).all()
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", slow_except(MODELS, "ring"))
 def test_annealing_keeps_the_best_state_though_it_ends_hot(name):
     model = MODELS[name]
     params = random_params(model)
     betas = np.tile(np.concatenate([np.geomspace(0.2, 5, 20), np.zeros(2)]), 30)
-    found = inference.anneal(KEY, model, params, inference.random_state(KEY, model, (2, 3)), betas)
+    found = inference.anneal(KEY, model, params, compiled.random_state(KEY, model, (2, 3)), betas)
     assert_allclose(
-        found.energy, np.full((2, 3), total_energy(model, params, table_of(model, params).states).min()), 1e-5
+        found.energy, np.full((2, 3), compiled.total_energy(model, params, table_of(model, params).states).min()), 1e-5
     )
-    assert_allclose(found.energy, total_energy(model, params, found.state), rtol=1e-5)
+    assert_allclose(found.energy, compiled.total_energy(model, params, found.state), rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 5, 8])
 def test_annealing_finds_the_least_energy_given_a_context(seed):
     case = coupled(seed)
-    start = inference.random_state(KEY, case.model, (8,), case.map_shape)
+    start = compiled.random_state(KEY, case.model, (8,), case.map_shape)
     start = {name: value for name, value in start.items() if name not in case.context}
     found = inference.anneal(KEY, case.model, case.params, start, np.geomspace(0.1, 6, 300), case.context)
     assert_allclose(found.energy.min(), case.energy(case.params, case.table.states).min(), rtol=1e-4)
@@ -162,35 +164,37 @@ def test_a_start_counts_as_a_best_state_unless_it_holds_means():
 @pytest.mark.parametrize("unit", [Bernoulli(), Spin()])
 def test_flips_leave_a_units_distribution_as_it_is(unit):
     natural = (np.tile([-1.0, 0, 0.3, 2], (100_000, 1)),)
-    old = unit.sample(KEY, natural)
-    new = unit.move(jax.random.key(1), natural, old)
+    old = jax.device_get(jax.jit(unit.sample)(KEY, natural))
+    new = jax.device_get(jax.jit(unit.move)(jax.random.key(1), natural, old))
     assert_allclose(new[0].mean(0), unit.mean(natural)[0][0], atol=0.01)
     assert 0.9 < (new[0] != old[0])[:, 1].mean() < 1
 
 
+@pytest.mark.slow
 def test_annealing_orders_a_ring_whose_walls_cost_nothing_to_move():
     model = models.ising(64, lattice_edges((64,), periodic=True), coupling=1)
-    found = inference.anneal(KEY, model, model.init(KEY), inference.random_state(KEY, model, (50,)), np.full(2000, 9))
+    found = inference.anneal(KEY, model, model.init(KEY), compiled.random_state(KEY, model, (50,)), np.full(2000, 9))
     assert (found.energy == -64).all()
 
 
 def test_each_rung_of_a_users_ladder_has_its_own_temperature_and_the_exact_swap_rate():
     model, betas = MODELS["ring"], [2.0, 0.9, 0.3]
     params = random_params(model, scale=0.7)
-    found = inference.temper(KEY, model, params, inference.random_state(KEY, model, (3, 5000)), betas, sweeps=100)
+    found = inference.temper(KEY, model, params, compiled.random_state(KEY, model, (3, 5000)), betas, sweeps=100)
     assert_array_equal(found.betas, np.float32(betas))
     tables = [table_of(model, params, beta) for beta in betas]
     for rung, table in enumerate(tables):
         assert_follows({"s": found.state["s"][rung]}, table, atol=0.06)
-    energies = np.asarray(total_energy(model, params, tables[0].states))
+    energies = np.asarray(compiled.total_energy(model, params, tables[0].states))
     for rung, (cold, hot) in enumerate(itertools.pairwise(tables)):
         accepted = np.exp(np.minimum(0, (betas[rung] - betas[rung + 1]) * (energies[:, None] - energies)))
         assert_allclose(found.swap_rates[rung], cold.probabilities() @ accepted @ hot.probabilities(), atol=0.015)
 
 
+@pytest.mark.slow
 def test_a_ladder_tunes_itself_to_even_swap_rates_and_keeps_its_ends():
     model = models.ising(36, lattice_edges((6, 6), periodic=True), coupling=1)
-    start, betas = inference.random_state(KEY, model, (8, 50)), np.linspace(2, 0, 8)
+    start, betas = compiled.random_state(KEY, model, (8, 50)), np.linspace(2, 0, 8)
     plain, tuned = (inference.temper(KEY, model, model.init(KEY), start, betas, tuning_rounds=n) for n in (0, 8))
     assert np.ptp(tuned.swap_rates) < 0.08 < 0.8 < np.ptp(plain.swap_rates)
     assert tuned.betas[0] == 2 and tuned.betas[-1] == 0 and (np.diff(tuned.betas) < 0).all()
@@ -198,7 +202,7 @@ def test_a_ladder_tunes_itself_to_even_swap_rates_and_keeps_its_ends():
 
 def test_temperatures_that_have_no_distribution_are_refused():
     model, real = MODELS["ring"], precision(Block("x", Gaussian(), (2,)))
-    params, start = model.init(KEY), inference.random_state(KEY, model, (3, 2))
+    params, start = model.init(KEY), compiled.random_state(KEY, model, (3, 2))
     for betas, message in (([1, -1, 0], "not below 0"), ([1, np.inf, 0], "finite"), ([[1, 0.5, 0]], "shape|a list")):
         for function in (inference.anneal, inference.temper):
             with pytest.raises(ValueError, match=message):
@@ -211,10 +215,11 @@ def test_temperatures_that_have_no_distribution_are_refused():
         inference.gibbs_sweep(KEY, real, real.init(KEY), {"x": np.zeros(2)}, beta=0)
 
 
+@pytest.mark.slow
 def test_gradients_pass_through_sweeps_of_a_graph_of_high_degree(rng):
     edges = np.argwhere(np.triu(rng.random((40, 40)) < 0.5, 1))
     model, bonds = models.ising(40, edges), rng.normal(0, 0.05, len(edges))
-    start = inference.random_state(KEY, model, (16,))
+    start = compiled.random_state(KEY, model, (16,))
 
     def magnetisation(scale):
         return inference.mean_field(model, {"bonds": scale * bonds, "bias": np.full(40, 0.3)}, {}, sweeps=3)["s"].sum()

@@ -8,6 +8,7 @@ from scipy.special import logsumexp
 
 from pgbm_jax import inference, learning, models
 from pgbm_jax.energy import lattice_edges
+from tests import compiled
 from tests.coupled import SEEDS, coupled, exact_gradient
 
 KEY, ROWS = jax.random.key(0), 20_000
@@ -34,9 +35,11 @@ def gradient(objective, params, batch, steps=1):
 @pytest.mark.parametrize(
     ("negative", "seed"),
     [
-        *((learning.PersistentChains(), seed) for seed in SEEDS),
-        *((learning.ContrastiveDivergence(40), seed) for seed in SEEDS[::3]),
-        (learning.ParallelTempering(2), 2),
+        (learning.PersistentChains(), 3),
+        (learning.ContrastiveDivergence(40), 0),
+        *(pytest.param(learning.PersistentChains(), seed, marks=pytest.mark.slow) for seed in SEEDS if seed != 3),
+        *(pytest.param(learning.ContrastiveDivergence(40), seed, marks=pytest.mark.slow) for seed in SEEDS[3::3]),
+        pytest.param(learning.ParallelTempering(2), 2, marks=pytest.mark.slow),
     ],
     ids=lambda value: str(value).partition("(")[0],
 )
@@ -53,8 +56,9 @@ def test_the_gradient_is_that_of_the_likelihood(negative, seed):
         assert_allclose(positions * ours, theirs, atol=0.06)
 
 
+@pytest.mark.slow
 def test_one_step_of_contrastive_divergence_leaves_coupled_units_in_equilibrium():
     model = models.ising(16, lattice_edges((4, 4), periodic=True), 0.3)
     params = model.init(KEY)
-    spins = inference.gibbs_sweep(KEY, model, params, inference.random_state(KEY, model, (ROWS,)), sweeps=50)
+    spins = inference.gibbs_sweep(KEY, model, params, compiled.random_state(KEY, model, (ROWS,)), sweeps=50)
     assert_allclose(gradient(learning.Contrastive(model), params, spins)["bonds"], 0, atol=0.04)

@@ -7,8 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
-from pgbm_jax import inference, learning, models
+from pgbm_jax import learning, models
 from pgbm_jax.energy.conditioned import Conditioned
+from tests import compiled
 from tests.tiny import random_params, tiny
 
 KEY = jax.random.key(0)
@@ -16,12 +17,13 @@ KEY = jax.random.key(0)
 
 def drawn(negative, model, params, rows):
     data, positive = Conditioned(model, params, {"v": rows}), learning.MeanField()
-    return negative.draw(KEY, data, positive.infer(KEY, data), positive, negative.init(KEY, data))
+    draw = jax.jit(lambda data: negative.draw(KEY, data, positive.infer(KEY, data), positive, negative.init(KEY, data)))
+    return jax.device_get(draw(data))
 
 
 def metrics_of(negative, model, params, rows):
     algorithm = learning.trainer(learning.Contrastive(model, negative=negative), optax.sgd(0.0))
-    state, step = algorithm.init(KEY, params, {"v": rows}), jax.jit(algorithm.step)
+    state, step = jax.jit(algorithm.init)(KEY, params, {"v": rows}), jax.jit(algorithm.step)
     for key in jax.random.split(KEY, 20):
         state, metrics = step(key, state, {"v": rows})
     return metrics
@@ -92,7 +94,7 @@ def test_diagnostics_show_learning_and_overfitting():
         batch_size=10,
         measure=lambda params: lines.append(measure(params)) or lines[-1],
     )
-    of_train, of_valid = (inference.free_energy(model, params, rows).mean() for rows in (train, valid))
+    of_train, of_valid = (compiled.free_energy(model, params, rows).mean() for rows in (train, valid))
     assert len(lines) == 20 and lines[-1]["free_energy_gap"] == pytest.approx(float(of_valid - of_train), abs=1e-4)
     assert lines[-1]["free_energy_gap"] > 1 > abs(measure(start)["free_energy_gap"])
     seen = learning.diagnostics(model, train, train)

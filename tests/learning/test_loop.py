@@ -13,10 +13,11 @@ from pgbm_jax.inference import map_rows
 MODEL = models.pgbm(12, (4, 3))
 OBJECTIVE = learning.Contrastive(MODEL, learning.MeanField(2), learning.PersistentChains())
 ROWS = np.random.default_rng(0).random((53, 12), np.float32)
+SGD = optax.sgd(0.1, 0.9)  # One object, so that all runs share a compiled step.
 
 
-def train(seed=0, objective=OBJECTIVE, rate=0.1, rows=ROWS, epochs=4, batch_size=10, **options):
-    start, optimiser = MODEL.init(jax.random.key(0)), optax.sgd(rate, 0.9)
+def train(seed=0, objective=OBJECTIVE, optimiser=SGD, rows=ROWS, epochs=4, batch_size=10, **options):
+    start = MODEL.init(jax.random.key(0))
     return learning.train(
         jax.random.key(seed), objective, optimiser, start, {"v": rows}, epochs=epochs, batch_size=batch_size, **options
     )
@@ -82,6 +83,7 @@ def test_each_epoch_sees_each_row_once(batch_size):
     assert_array_equal(seen, 3)
 
 
+@pytest.mark.slow
 def test_more_epochs_compile_nothing_more(caplog):
     def compilations(epochs):
         jax.clear_caches()
@@ -96,7 +98,7 @@ def test_more_epochs_compile_nothing_more(caplog):
 def test_divergence_stops_the_run_and_no_bad_state_reaches_the_monitor():
     recorder = Recorder()
     with pytest.raises(learning.DivergenceError, match="diverged in epoch 3"):
-        train(rate=lambda step: jnp.where(step < 14, 0.1, jnp.nan), monitor=recorder)
+        train(optimiser=optax.sgd(lambda step: jnp.where(step < 14, 0.1, jnp.nan), 0.9), monitor=recorder)
     assert [state.epoch for state in recorder.states] == [1, 2]
 
 

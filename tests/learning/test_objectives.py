@@ -12,7 +12,7 @@ from pgbm_jax import learning, models
 from pgbm_jax.energy import Bernoulli, Block, Evidence, Switch, Term, bias, compose, dense, gate, total_energy
 from pgbm_jax.inference import exact_log_partition, gibbs_sweep, random_state
 from tests import oracles
-from tests.tiny import GATED, likely_rows, random_params, tiny
+from tests.tiny import GATED, likely_rows, random_params, slow_except, tiny
 
 KEY = jax.random.key(0)
 
@@ -50,7 +50,7 @@ def gradient_of(objective, params, batch, steps=1):
 
 
 @pytest.mark.optimised
-@pytest.mark.parametrize("name", ["rbm", *GATED])
+@pytest.mark.parametrize("name", slow_except(["rbm", *GATED], "rbm", "supervised", "convolutional"))
 def test_with_exact_expectations_the_gradient_is_that_of_the_log_likelihood(name):
     model, params, table, _ = tiny(name)
     v = likely_rows(table, 3)["v"]
@@ -79,8 +79,8 @@ class Sampled(learning.Inference):
         (learning.ContrastiveDivergence(20), 1),
         (learning.PersistentChains(), 20),
         (learning.ParallelTempering(3), 20),
-        (learning.PersistentChains(chains=50_001), 20),
-        (learning.ParallelTempering(3, chains=30_000), 20),
+        pytest.param(learning.PersistentChains(chains=50_001), 20, marks=pytest.mark.slow),
+        pytest.param(learning.ParallelTempering(3, chains=30_000), 20, marks=pytest.mark.slow),
         (FromNoise(), 1),
     ],
     ids=["cd", "persistent", "tempering", "more chains", "fewer chains", "the user's"],
@@ -91,13 +91,13 @@ def test_each_negative_phase_estimates_that_gradient(negative, steps):
     gradient = gradient_of(
         learning.Contrastive(model, negative=negative), params, {"v": np.tile(v, (20_000, 1))}, steps
     )
-    exact = jax.grad(lambda at: exact_log_partition(model, at) - exact_log_partition(model, at, {"v": v}).mean())(
-        params
-    )
+    slope = jax.grad(lambda at: exact_log_partition(model, at) - exact_log_partition(model, at, {"v": v}).mean())
+    exact = jax.jit(slope)(params)
     jax.tree.map(functools.partial(assert_allclose, atol=0.012), gradient, exact)
     assert_allclose(along(exact, params), likelihood_slope("rbm", v, params), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.optimised
 def test_a_users_inference_gives_a_gated_models_exact_gradient():
     model, params, _, _ = tiny("supervised")
@@ -108,6 +108,7 @@ def test_a_users_inference_gives_a_gated_models_exact_gradient():
     assert_allclose(along(gradient, direction), likelihood_slope("supervised", v, direction), atol=0.06)
 
 
+@pytest.mark.slow
 def test_chains_of_their_own_number_leave_padding_out():
     model, params, _, _ = tiny("crbm")
     maps = np.ones((2, 2, 3, 1), np.float32)
@@ -173,8 +174,9 @@ def test_the_label_of_an_unlabelled_row_has_no_effect():
         (1, learning.Discriminative(model, inference=learning.MeanField(2))),
     )
 
+    @jax.jit
     def loss(changed_rows):
-        y = np.where(changed_rows[:, None], np.roll(rows["y"], 1, 1), rows["y"])
+        y = jax.numpy.where(changed_rows[:, None], np.roll(rows["y"], 1, 1), rows["y"])
         batch = Evidence({"v": rows["v"], "y": y}, known)
         return objective.loss(KEY, params, objective.init(KEY, params, batch), batch, np.ones(8)).value
 
@@ -184,7 +186,7 @@ def test_the_label_of_an_unlabelled_row_has_no_effect():
 def test_the_discriminative_loss_of_an_rbm_is_exact():
     model, params, table, _ = tiny("discrbm")
     rows = likely_rows(table, 6)
-    loss = learning.Discriminative(model).loss(KEY, params, None, {"v": rows["v"], "y": rows["y"]}, np.ones(6))
+    loss = jax.jit(learning.Discriminative(model).loss)(KEY, params, None, {"v": rows["v"], "y": rows["y"]}, np.ones(6))
     expected = [table.mean("y", v=v) @ y for v, y in zip(rows["v"], rows["y"], strict=True)]
     assert_allclose(loss.value, -np.log(expected).mean(), atol=1e-5)
 
@@ -202,6 +204,7 @@ def test_decay_and_zero_mean_act_on_the_chosen_weights_only():
     assert_allclose(first["hidden_bias"], old_first["hidden_bias"], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_model_that_is_not_ready_made_trains():
     v, z = Block("v", Bernoulli(), (6,)), Block("z", Switch(), (6,))
     parts, whole = Block("parts", Bernoulli(), (3,)), Block("whole", Bernoulli(), (2,))

@@ -18,9 +18,8 @@ from pgbm_jax.energy import (
     dense,
     precision,
     quadratic,
-    total_energy,
 )
-from tests import oracles
+from tests import compiled, oracles
 from tests.tiny import random_params
 
 KEY = jax.random.key(0)
@@ -60,7 +59,7 @@ def test_the_loss_and_its_gradient_are_those_of_enumeration(is_hidden, rng):
 
         return by_enumeration(log_weight, rows, states)
 
-    found, wanted = (jax.value_and_grad(loss)(params) for loss in (loss_of(model, {name: rows}), exact))
+    found, wanted = (jax.jit(jax.value_and_grad(loss))(params) for loss in (loss_of(model, {name: rows}), exact))
     jax.tree.map(lambda first, second: assert_allclose(first, second, atol=1e-4), found, wanted)
 
 
@@ -68,10 +67,10 @@ def test_a_missing_value_is_summed_out_and_is_not_scored(rng):
     model = models.ising(3, [[0, 1], [1, 2], [0, 2]])
     params = random_params(model)
     every = 2 * oracles.binary_states(3) - 1
-    weights = np.exp(-np.float64(total_energy(model, params, {"s": every}))).reshape(2, 2, 2).sum(2)
+    weights = np.exp(-np.float64(compiled.total_energy(model, params, {"s": every}))).reshape(2, 2, 2).sum(2)
     batch = Evidence({"s": np.array([[1, -1, np.nan]])}, {"s": np.array([[True, True, False]])})
     wanted = -np.log(weights[1, 0] / weights[:, 0].sum() * weights[1, 0] / weights[1].sum())
-    value, gradient = jax.value_and_grad(loss_of(model, batch))(params)
+    value, gradient = jax.jit(jax.value_and_grad(loss_of(model, batch)))(params)
     assert_allclose(value, wanted, rtol=1e-4)
     assert all(np.isfinite(part).all() for part in gradient.values())
 
@@ -91,6 +90,7 @@ def test_gaussian_units_are_scored_by_their_conditional_densities(rng):
     assert_allclose(loss_of(model, {"v": x})(params), -wanted, atol=0.05)
 
 
+@pytest.mark.slow
 def test_it_learns_a_dense_potts_model_back_under_weight_decay():
     model = models.dense_potts(4, 3)
     truth = random_params(model, scale=0.7)
@@ -102,7 +102,7 @@ def test_it_learns_a_dense_potts_model_back_under_weight_decay():
         return learning.train(KEY, objective, optimiser, model.init(KEY), data, epochs=10, batch_size=1000)
 
     every = {"s": oracles.one_hot_states(3, 4)}
-    found, wanted = (special.softmax(-total_energy(model, params, every)) for params in (learned(0.0), truth))
+    found, wanted = (special.softmax(-compiled.total_energy(model, params, every)) for params in (learned(0.0), truth))
     assert np.abs(found - wanted).sum() < 0.06
     assert np.abs(learned(100.0)["couplings"]).max() < 0.01
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from optax import contrib
 
 from pgbm_jax import learning, models
-from pgbm_jax.inference import exact_log_partition
+from tests import compiled
 
 KEY = jax.random.key(0)
 MODEL = models.rbm(6, 4)
@@ -97,4 +97,4 @@ def test_an_optimiser_that_reads_the_loss_raises_the_likelihood():
     start["weights"] *= 10
     objective = learning.combine((1, learning.Contrastive(MODEL)))
     params = learning.train(KEY, objective, optax.polyak_sgd(), start, DATA, epochs=200)
-    assert exact_log_partition(MODEL, params, DATA).mean() - exact_log_partition(MODEL, params) > -1.5
+    assert compiled.exact_log_partition(MODEL, params, DATA).mean() - compiled.exact_log_partition(MODEL, params) > -1.5

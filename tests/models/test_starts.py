@@ -5,7 +5,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 from pgbm_jax import models
-from pgbm_jax.energy import Gaussian, total_energy
+from pgbm_jax.energy import Gaussian
+from tests import compiled
 from tests.tiny import random_params
 
 
@@ -30,7 +31,7 @@ def _mixture_log_joint(v, means, shares, variance):
 def test_an_rbm_with_one_unit_on_equals_its_mixture(rng):
     means, shares, points = rng.normal(1, 1, (5, 3)), rng.dirichlet(np.ones(5)), rng.normal(size=(7, 3))
     model, params = models.rbm(3, 5, visible=Gaussian()), models.rbm_from_mixture(means, shares, 0.6)
-    energies = np.array([total_energy(model, params, {"v": v, "h": np.eye(5)}) for v in points])
+    energies = np.array([compiled.total_energy(model, params, {"v": v, "h": np.eye(5)}) for v in points])
     gaps = energies + np.array([_mixture_log_joint(v, means, shares, 0.6) for v in points])
     assert_allclose(gaps, gaps[0, 0], atol=1e-4)
 
@@ -40,7 +41,7 @@ def test_a_convolutional_rbm_with_one_unit_on_has_its_mixtures_posterior(rng):
     model, params = models.convolutional_rbm(2, 4, 3, visible=Gaussian()), models.rbm_from_mixture(means, shares, 2.0)
     h = np.zeros((4, 3, 3, 4))
     h[:, 1, 1] = np.eye(4)
-    energies = total_energy(model, params, {"v": v, "h": h})
+    energies = compiled.total_energy(model, params, {"v": v, "h": h})
     assert_allclose(
         special.log_softmax(-energies), special.log_softmax(_mixture_log_joint(v, means, shares, 2.0)), atol=1e-4
     )

@@ -3,10 +3,11 @@ import numpy as np
 from numpy.testing import assert_allclose
 from scipy import ndimage
 
-from pgbm_jax import inference, models
+from pgbm_jax import models
 from pgbm_jax.energy import Gaussian
 from pgbm_jax.networks import CDBN, CPGDN, Projection
 from pgbm_jax.vision import pad
+from tests import compiled
 from tests.tiny import random_params
 
 
@@ -37,7 +38,7 @@ def test_a_temperature_takes_a_root_of_the_irrelevant_share(rng):
     model, maps = models.convolutional_pgbm(2, (2, 2), 3, visible=Gaussian()), rng.normal(size=(2, 4, 4, 2))
     gate = model, random_params(model, scale=0.3)
     plain, tempered = (CPGDN(CDBN([]), None, gate, 1, temperature).transform(maps)[0] for temperature in (1, 4))
-    assert_allclose(plain, inference.mean_field(*gate, {"v": maps}, sweeps=1)["z"][..., 0], atol=1e-5)
+    assert_allclose(plain, compiled.mean_field(*gate, {"v": maps}, sweeps=1)["z"][..., 0], atol=1e-5)
     assert_allclose((1 - tempered) ** 4, 1 - plain, atol=1e-5)
 
 

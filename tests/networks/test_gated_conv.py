@@ -8,11 +8,12 @@ from numpy.testing import assert_allclose
 from pgbm_jax import inference
 from pgbm_jax.energy import Bernoulli, Evidence, conditional
 from pgbm_jax.networks import CDBN, GatedConv
+from tests.tiny import slow_except
 
 SHAPES = {(3,): (4, 9, 2), (3, 3): (4, 6, 5, 2)}
 
 
-@pytest.mark.parametrize("kernel_size", SHAPES)
+@pytest.mark.parametrize("kernel_size", slow_except(SHAPES, (3,)))
 def test_it_is_its_energys_posterior_and_passes_the_true_gradient_down(kernel_size, rng):
     gate, x = GatedConv(2, 5, kernel_size, rngs=nnx.Rngs(0)), np.float32(rng.normal(size=SHAPES[kernel_size]))
     posterior = jax.jit(lambda x: inference.mean_field(gate.model, gate.params, {"v": x}, sweeps=3))(x)
@@ -68,6 +69,7 @@ def test_its_loss_learns_the_inputs_without_labels(rng):
     assert_allclose(reconstruction(gate), x.mean((0, 1)), atol=0.03)
 
 
+@pytest.mark.slow
 def test_its_layer_pretrains_signals_and_a_stack_refuses_them(rng):
     gate, x = GatedConv(2, 3, 3, rngs=nnx.Rngs(0)), np.float32(rng.normal(5, 1, (10, 8, 2)))
     params = gate.layer.fit(jax.random.key(0), Evidence({"v": x}))

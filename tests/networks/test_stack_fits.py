@@ -62,6 +62,7 @@ def lower(network, depth):
     return CDBN([(layer.model, layer.params) for layer in network.layers[:depth]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("at", range(3))
 def test_every_layer_learns_to_explain_new_maps(deep, at):
     maps, _ = lower(deep, at).transform(NEW_MAPS)
@@ -69,11 +70,13 @@ def test_every_layer_learns_to_explain_new_maps(deep, at):
     assert explained(MODELS[at], start, maps) < 0.4 < 0.6 < explained(MODELS[at], deep.layers[at].params, maps)
 
 
+@pytest.mark.slow
 def test_a_stack_is_a_flax_module_with_gradients_in_every_layer(deep):
     gradient = jax.jit(jax.grad(lambda params: with_params(deep, params)(NEW_MAPS)[0].sum()))(network_params(deep))
     assert all(abs(gradient["layers"][at]["variables"]["weights"]).max() > 0 for at in range(3))
 
 
+@pytest.mark.slow
 def test_a_gate_on_two_pooled_layers_learns_from_a_few_hints(deep):
     hints = np.float32(INSIDE[:, ::4, ::4])
     hints[np.random.default_rng(0).random(hints.shape) < 0.8] = np.nan
@@ -82,6 +85,7 @@ def test_a_gate_on_two_pooled_layers_learns_from_a_few_hints(deep):
     assert ((switches > 0.5) == NEW_INSIDE[:, ::4, ::4]).mean() > 0.95
 
 
+@pytest.mark.slow
 def test_a_gate_learns_by_the_likelihood_alone(deep):
     gate, stages = models.convolutional_pgbm(6, (4, 4), 3), Watched()
     network = CPGDN.fit(KEY, MODELS[:1], gate, MAPS, stages=stages)
