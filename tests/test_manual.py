@@ -12,9 +12,6 @@ import nbformat
 import pytest
 
 from pgbm_jax.classifiers import CATALOGUE
-from pgbm_jax.data import load_dataset
-from pgbm_jax.evaluation import ink_auc
-from pgbm_jax.inference import mean_field
 from pgbm_jax.vision import backbones
 
 ROOT = Path(__file__).parents[1]
@@ -70,11 +67,10 @@ def test_the_examples_of_a_page_run(path, run_examples):
 
 
 @pytest.mark.optimised
-def test_the_switches_of_the_readme_find_the_ink(run_examples):
-    script, demo = run_examples(ROOT / "README.md"), load_dataset("demo")
-    x, clean = demo.test.x.reshape(-1, 784), demo.clean_test.reshape(-1, 784)
-    assert script.switches.shape == (3500, 784)
-    assert ink_auc(mean_field(script.model, script.params, {"v": x})["z"][..., 0], x, clean) > 0.9
+def test_the_program_of_the_readme_takes_most_of_the_clutter_off(run_examples):
+    script = run_examples(ROOT / "README.md")
+    before, after = (((x - script.unseen) ** 2).mean() for x in (script.cluttered, script.found.values))
+    assert after < before / 4 and Path("restored.png").exists()
 
 
 @each(PAGES)

@@ -17,6 +17,9 @@ from pgbm_experiments import digits, localize
 from pgbm_experiments.common import cli
 from pgbm_jax.classifiers import CATALOGUE
 from pgbm_jax.classifiers.settings import spelt_out
+from pgbm_jax.data import load_dataset
+from pgbm_jax.evaluation import ink_auc
+from pgbm_jax.inference import mean_field
 from pgbm_jax.support import configs
 from pgbm_jax.vision import backbones
 from tests.release import FOLDER, flags_of, programs, refusal
@@ -68,6 +71,11 @@ def test_the_programs_of_a_page_run(page, monkeypatch, tmp_path):
     with mock.patch.dict(CATALOGUE), mock.patch.dict(backbones.CATALOGUE):  # A page may add to them.
         for number, block in enumerate(no_longer_run(PROGRAMS[page]), 1):
             exec(compile(block, f"the released {page}, example {number}", "exec"), vars(script))
+    if page == "README.md":  # Its switches find the ink.
+        demo = load_dataset("demo")
+        x, clean = demo.test.x.reshape(-1, 784), demo.clean_test.reshape(-1, 784)
+        assert script.switches.shape == (3500, 784)
+        assert ink_auc(mean_field(script.model, script.params, {"v": x})["z"][..., 0], x, clean) > 0.9
 
 
 @pytest.mark.parametrize("command", FLAGS)

@@ -164,7 +164,7 @@ def test_a_run_of_the_release_resumes_at_its_checkpoint(tmp_path, monkeypatch):
 
 def test_the_report_has_both_bounds_and_the_command(finished, tmp_path):
     text = report.run(report.Config(output=str(tmp_path / "report.md")), finished[0].parent)
-    assert "| {:.2f} | {:.2f} |".format(*commands.results(finished[0])["test_log_likelihood"]) in text
+    assert "| {}, {} |".format(*commands.results(finished[0])["test_log_likelihood"]) in text
     assert "--model=rbm" in text and "--hidden=6" in text
 
 
