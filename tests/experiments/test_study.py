@@ -8,7 +8,6 @@ from pgbm_experiments.common import cli
 from pgbm_experiments.studies import clutter_methods, digit_runs, harness
 from pgbm_jax.data.unseen_clutter import KINDS
 from tests import samples
-from tests.classifiers.fits import settings_of
 from tests.experiments import commands
 
 TINY = samples.TINY | {"epochs": 12, "learning_rate": 0.1, "hidden": (20, 4)}
@@ -93,7 +92,7 @@ def test_a_trial_does_not_pass_for_the_study(studied, tmp_path):
 def test_the_clutter_study_scores_each_case_and_a_control_never_meets_its_own_kind(tmp_path, monkeypatch):
     arrays = {name: np.kron(x, np.ones((2, 2))) if name[0] == "x" else x for name, x in samples.bars().items()}
     np.savez(tmp_path / "bars.npz", **arrays)
-    settings = settings_of("robust-pgbm", conv_most_updates=20, robust_clean_model="none")
+    settings = digits.configure(model="robust-pgbm", conv_most_updates=20, robust_clean_model="none").classifier
     config = clutter_study.Config(dataset=str(tmp_path / "bars.npz"), methods=("median",), classifier=settings)
     scores = clutter_study.run(config, tmp_path / "study")
     assert set(scores) == {"clean", "half noise", "dimmed", *KINDS, "mean of the ten"}
