@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from pgbm_experiments.common.launch import Launch
 from pgbm_experiments.studies.clutter_cases import TestSet
 from pgbm_experiments.studies.harness import Scores
 from pgbm_experiments.studies.restoring_peers import reweighted_pca, robust_pca
@@ -20,7 +21,6 @@ from pgbm_jax.estimators import PGBMRestorer
 from pgbm_jax.evaluation import error_percent
 from pgbm_jax.support import configs
 from pgbm_jax.support.progress import log
-from pgbm_jax.workdir import Workdir
 
 _MEDIAN_SIDE = 3
 
@@ -77,7 +77,8 @@ class Trainer:
     def _model(self, name: str, train: Callable[[], Part], changes: dict[str, Any]) -> Classifier:
         if name not in self.trained:
             settings = configs.updated(self.settings, changes)
-            with Workdir(self.root / name, {"data": self.data.digest(), **settings.stored()}) as folder:
+            identity = {"data": self.data.digest(), **settings.stored()}
+            with Launch().workdir(self.root / name, identity, settings.unused()) as folder:
                 if not (folder.path / "results.json").exists():
                     start = recipe.untrained(settings, self.data.train.x, self.data.classes)
                     recipe.fit(start, train(), self.data.valid, folder).save(folder)

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import numpy as np
@@ -98,6 +99,12 @@ def test_the_clutter_study_scores_each_case_and_a_control_never_meets_its_own_ki
     assert set(scores) == {"clean", "half noise", "dimmed", *KINDS, "mean of the ten"}
     assert all(set(row) == {"median", "median, PSNR"} for row in scores.values()) and scores["clean"]["median"] < 20
     assert scores["mean of the ten"]["median"] == np.mean([scores[name]["median"] for name in KINDS])
+
+    stored = json.loads((path := tmp_path / "study/cnn/run.json").read_text())
+    stored["identity"]["sweeps"] = 4  # Earlier releases also stored the settings that a model does not use.
+    path.write_text(json.dumps(stored))
+    shutil.rmtree(tmp_path / "study/scores")
+    assert clutter_study.run(config, tmp_path / "study") == scores
 
     def stop(self, name, kinds):
         raise InterruptedError([name for name, kind in KINDS.items() if kind not in kinds])
