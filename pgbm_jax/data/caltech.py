@@ -103,11 +103,6 @@ def flattened(classes: Classes) -> tuple[list[Path], np.ndarray]:
     return [path for files in classes.values() for path in files], np.repeat(np.arange(len(sizes)), sizes)
 
 
-def digest_files(paths: Iterable[Path]) -> str:
-    """A digest of the files' contents, in order."""
-    return hashlib.sha256("".join(map(disk.digest, paths)).encode()).hexdigest()[:16]
-
-
 def read_boxes(folder: Path, classes: Classes) -> dict[Path, np.ndarray]:
     """The box (x0, y0, x1, y1) of each image that has an annotation of its number: 0-based, with the ends excluded."""
     if not folder.is_dir():

@@ -18,8 +18,8 @@ from pgbm_jax.learning.training_stage import TrainingStage
 from pgbm_jax.localisation.features import MAP_SIDE, Examples, View
 from pgbm_jax.networks import CDBN, CPGDN, Layer
 from pgbm_jax.support.configs import setting
+from pgbm_jax.support.progress import counted
 from pgbm_jax.vision import preprocessing
-from pgbm_jax.vision.progress import counted
 
 # Edge filters need only small crops, so the first layer costs the same for any number and size of photographs.
 _CROPS = 2000

@@ -20,7 +20,7 @@ from pgbm_jax.localisation.recipe import Recipe
 from pgbm_jax.localisation.settings import LocaliserSettings
 from pgbm_jax.networks import CPGDN
 from pgbm_jax.support import configs
-from pgbm_jax.vision.progress import counted
+from pgbm_jax.support.progress import counted
 from pgbm_jax.vision.tokens import Backbone, open_backbone
 from pgbm_jax.workdir import Workdir, load_model
 

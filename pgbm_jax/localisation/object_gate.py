@@ -31,8 +31,8 @@ from pgbm_jax.localisation.pixels import PixelSwitches, guided
 from pgbm_jax.localisation.training import RepeatingStage
 from pgbm_jax.networks import CPGDN
 from pgbm_jax.support.configs import setting
+from pgbm_jax.support.progress import counted
 from pgbm_jax.vision import preprocessing
-from pgbm_jax.vision.progress import counted
 from pgbm_jax.vision.tokens import Backbone, Tokens
 
 _UNTRAINED_BOOST = 2.0  # Until the shared components are learned, the other terms have to decide alone.

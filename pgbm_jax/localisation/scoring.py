@@ -11,8 +11,8 @@ from pgbm_jax.data.images import read_image
 from pgbm_jax.localisation.baselines import tuned_baselines
 from pgbm_jax.localisation.features import MAP_SIDE, View
 from pgbm_jax.localisation.localiser import Localiser
+from pgbm_jax.support.progress import counted
 from pgbm_jax.vision import boxes, moved, preprocessing
-from pgbm_jax.vision.progress import counted
 from pgbm_jax.vision.token_baselines import DeepDescriptorTransform, normalised_cut
 from pgbm_jax.vision.tokens import Backbone, Tokens
 

@@ -25,8 +25,8 @@ from pgbm_jax.energy.terms import Params
 from pgbm_jax.hardware import product_dtype
 from pgbm_jax.learning.training_stage import TrainingStage
 from pgbm_jax.support.configs import fixed, setting
+from pgbm_jax.support.progress import counted
 from pgbm_jax.vision import preprocessing, pyramid, sift
-from pgbm_jax.vision.progress import counted
 
 CROP_SIDE = 4  # Descriptors are sampled in squares, so that a convolutional RBM finds neighbours among them.
 POSITIONS_IN_BATCH = 256

@@ -3,13 +3,15 @@
 import logging
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import TypeVar
 
 import tqdm
 
 log = logging.getLogger("pgbm_jax")
 _SECONDS_BETWEEN_LINES = 10
 _NAMES_SHOWN = 5
+_Item = TypeVar("_Item")
 
 Say = Callable[[str], object]
 """Takes a sentence on something that was passed over or changed, such as `warn` or a list's `append`."""
@@ -53,3 +55,11 @@ class Progress:
         elif self._done >= self._total or time.monotonic() - self._logged_at > _SECONDS_BETWEEN_LINES:
             self._logged_at = time.monotonic()
             log.info("%s: %s %d of %d%s", self._name, self._unit, self._done, self._total, details)
+
+
+def counted(images: Collection[_Item], title: str) -> Iterator[_Item]:
+    """Each of the images, or of what stands for them, under a progress bar of this title."""
+    progress = Progress(title, len(images), "image")
+    for image in images:
+        yield image
+        progress.advance()
