@@ -18,6 +18,7 @@ from pgbm_experiments.studies import clutter_cases, harness
 from pgbm_experiments.studies.clutter_methods import METHODS, Trainer, score
 from pgbm_jax import plots
 from pgbm_jax.classifiers import Settings, figures
+from pgbm_jax.classifiers.settings import spelt_out
 from pgbm_jax.data import load_dataset
 from pgbm_jax.data.unseen_clutter import KINDS
 from pgbm_jax.support import configs
@@ -35,6 +36,14 @@ class Config:
     methods: tuple[str, ...] = setting(tuple(METHODS)[:6], f"The columns of the table, among {', '.join(METHODS)}.")
     images: int = setting(2000, "How many test images are scored, evenly spaced.", least=1)
     classifier: Settings = group(Settings(model="robust-pgbm"))
+
+
+def configure(**given: Any) -> Config:
+    """The config of a command line, from its flags as keywords."""
+    given = spelt_out(cli.configured(Config(), given).classifier, given)
+    config = cli.configured(Config(), given)
+    config.classifier.refuse_unused(given)
+    return config
 
 
 def run(config: Config, workdir: os.PathLike[str] | str) -> harness.Scores:
@@ -65,7 +74,7 @@ def main() -> None:
     """Runs the study, and prints its table."""
 
     def study(given: dict[str, Any], workdir: str) -> None:
-        print(harness.table(run(cli.configured(Config(), given), workdir), ".2f"))
+        print(harness.table(run(configure(**given), workdir), ".2f"))
 
     cli.main(__doc__, Config(), study, workdir=True)
 

@@ -174,7 +174,7 @@ def _description(config: Config, data: BinarySet) -> dict[str, Any]:
         "data_source": data.source,
         "data_notes": list(data.notes),
         "seed": config.density.seed,
-        "settings": configs.in_effect(config),
+        "settings": cli.recorded(config),
     }
 
 

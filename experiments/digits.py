@@ -171,7 +171,7 @@ def _description(config: Config, data: Dataset) -> dict[str, Any]:
         "data_notes": list(data.notes),
         "labels": labelled if labelled < len(data.train.y) else None,
         "seed": config.classifier.seed,
-        "settings": configs.in_effect(config),
+        "settings": cli.recorded(config),
     }
 
 

@@ -136,7 +136,7 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
             scores = {"objects": scorer.scores()}
         _draw(localiser, split, true_boxes, folder)
         description = {"command": "pgbm-localize", "data_source": f"{config.images}: {sizes}", "data_notes": notes}
-        results = folder.finish({**description, "seed": settings.seed, "settings": configs.in_effect(config), **scores})
+        results = folder.finish({**description, "seed": settings.seed, "settings": cli.recorded(config), **scores})
 
     _summarise(results, folder.path)
     if config.output:

@@ -101,7 +101,7 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
         **({"tests_digest": _digest_tests(photographs, splits)} if is_certain else {}),
         "seed": settings.seed,
         "crop": f"{crop.settings.features} localiser" if isinstance(crop, Localiser) else config.crop,
-        "settings": configs.in_effect(config),
+        "settings": cli.recorded(config),
     }
     unused_by_crop = {f"crop_{name}" for name in crop.settings.unused()} if isinstance(crop, Localiser) else set()
     with config.launch.workdir(workdir, identity, settings.unused() | unused_by_crop) as folder:

@@ -114,7 +114,7 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
             warn(notes[-1])
         about = {"command": "pgbm-table", "data_source": config.input, "data_notes": notes, "seed": cleaning.seed}
         found = {**counts, "wrong_share": round(model.cleaner.wrong_share, 4), **scores}
-        results = folder.finish({**about, "settings": configs.flatten(config), **found})
+        results = folder.finish({**about, "settings": cli.recorded(config), **found})
     print(table_model.summary(counts))
     if scores:
         print("Accuracy {accuracy:.1f}% on held-out rows. The commonest class has {majority:.1f}%.".format(**scores))

@@ -71,8 +71,13 @@ def configured(defaults: _Config, given: Mapping[str, Any], preset: Mapping[str,
     return config
 
 
+def recorded(config: Any) -> dict[str, Any]:
+    """The settings that results.json lists: those that have an effect on the result."""
+    return {name: value for name, value in configs.in_effect(config).items() if not hasattr(Launch, name)}
+
+
 def refuse_unused(settings: configs.RecipeSettings, given: Mapping[str, Any]) -> None:
-    """Refuses flags without effect, unless they are the `settings` of a results.json, which name every launch flag."""
+    """Refuses flags without effect. The results of formats 1 and 2 list every flag, launch flags too, and pass."""
     if not given.keys() >= configs.flatten(Launch).keys():
         settings.refuse_unused(given)
 

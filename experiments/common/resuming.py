@@ -30,12 +30,22 @@ def configure(command: str, configure: Callable[..., _Config], given: Mapping[st
         config = configure(**recorded, **given)
     except configs.UnusedSettingsError as error:  # A user cannot take back a recorded flag.
         config = configure(**{name: value for name, value in recorded.items() if name not in error.names}, **given)
+    if earlier.flags is None:
+        config = _without_flags(config, given, earlier)
     if _asks_for_another_run(config, given, earlier):
         return config
     stored, today = _with_stored_settings(config, earlier.identity), configs.flatten(config)
     if kept := [f"{name}={value}" for name, value in configs.in_effect(stored).items() if value != today.get(name)]:
         log.info("From the workdir: %s.", some(kept))
     return stored
+
+
+def _without_flags(config: Any, given: Mapping[str, Any], earlier: EarlierRun) -> Any:
+    """For an old run that recorded none. Its results tell its other settings, and today's flags did not begin it."""
+    left_out = {*given, *earlier.identity, *_texts(config), *configs.flatten(config.launch)}
+    settings = earlier.results.get("settings", {})
+    config = configs.updated(config, {name: value for name, value in settings.items() if name not in left_out})
+    return dataclasses.replace(config, launch=dataclasses.replace(config.launch, flags=None))
 
 
 def _with_stored_settings(config: Any, identity: Mapping[str, Any]) -> Any:

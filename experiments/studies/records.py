@@ -1,5 +1,6 @@
 """Finished runs, from their workdirs or from a record, which is a JSON-lines file with a line for each run."""
 
+import contextlib
 import csv
 import dataclasses
 import io
@@ -12,12 +13,22 @@ from typing import Any
 
 from pgbm_experiments.common.launch import Launch
 from pgbm_jax import migration
+from pgbm_jax.classifiers import Settings
+from pgbm_jax.density import DensitySettings
+from pgbm_jax.localisation import LocaliserSettings
+from pgbm_jax.recognition import EncoderSettings
 from pgbm_jax.storage import disk, paths
 from pgbm_jax.support import configs
 from pgbm_jax.support.progress import log
 from pgbm_jax.workdir import earlier_run
 
-_HOW_IT_RAN = {**configs.flatten(Launch()), "output": ""}  # Another run must not inherit its hosts or its folders.
+_HOW_IT_RAN = {*configs.flatten(Launch), "output"}  # Another run must not inherit its hosts or its folders.
+_SETTINGS: dict[str, type[configs.RecipeSettings]] = {
+    "pgbm-digits": Settings,
+    "pgbm-density": DensitySettings,
+    "pgbm-localize": LocaliserSettings,
+    "pgbm-recognize": EncoderSettings,
+}
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError, AttributeError)
 
 
@@ -82,21 +93,28 @@ def read_record(record: Path) -> list[Run]:
 
 def lacking(kept: list[Run], runs: list[Run]) -> list[Run]:
     """The runs that are not among those of a record, under any name."""
-    results = [_recorded(run) for run in kept]
-    return [run for run in runs if _recorded(run) not in results]
+    results = [_outcome(run) for run in kept]
+    return [run for run in runs if _outcome(run) not in results]
 
 
 def extend_record(record: Path, runs: list[Run]) -> None:
     """Adds a line for each run. The record's own lines stay as they are."""
     lines = record.read_text("utf-8-sig").splitlines() if record.exists() else []
-    lines += [json.dumps({"name": run.name, **_recorded(run), "flags": paths.shortened(run.flags)}) for run in runs]
+    lines += [json.dumps(_line(run)) for run in runs]
     disk.write_text(record.resolve(), "".join(f"{line}\n" for line in lines))
     log.info("Added %d runs to %s.", len(runs), record)
 
 
-def _recorded(run: Run) -> dict[str, Any]:
-    results = {key: value for key, value in run.results.items() if value != []}
-    return paths.shortened({**results, "settings": run.settings})
+def _outcome(run: Run) -> dict[str, Any]:
+    """Its scores, time and machine, which tell it from any other run. Releases list different settings."""
+    return paths.shortened({key: value for key, value in run.results.items() if key != "settings" and value != []})
+
+
+def _line(run: Run) -> dict[str, Any]:
+    """A list of paths would not be shortened, and an SVM's `datasets` follows from its results."""
+    settings = {name: value for name, value in run.settings.items() if name != "datasets"}
+    flags = None if run.flags == run.settings else run.flags
+    return {"name": run.name, **_outcome(run), **paths.shortened({"settings": settings, "flags": flags})}
 
 
 def _in_workdirs(folder: Path) -> Iterator[Run]:
@@ -133,7 +151,11 @@ def _run(name: str, results: dict[str, Any], flags: dict[str, Any] | None) -> Ru
     settings = results.get("settings", {})
     if program == "pgbm-study":  # An SVM on pixels, which has no command of its own.
         settings = {"datasets": [results["dataset"]], "models": [results["model"]], **settings}
-    settings = {name: _HOW_IT_RAN.get(name, value) for name, value in settings.items()}
+    left_out = set(_HOW_IT_RAN)
+    if program in _SETTINGS:  # Formats 1 and 2 listed the settings of every model.
+        with contextlib.suppress(ValueError):  # A part of the user's own may not be in its catalogue now.
+            left_out |= _SETTINGS[program].restored(settings).unused()
+    settings = {name: value for name, value in settings.items() if name not in left_out}
     # Settings that this release lacks stay in sight, so that an old run is not taken for today's model.
     return Run(name, results, settings, (settings if flags is None else flags) | results.get("retired_settings", {}))
 

@@ -6,10 +6,11 @@ import re
 import pytest
 from absl import flags
 
-from pgbm_experiments import digits
+from pgbm_experiments import digits, table
 from pgbm_experiments.common import cli, flagfiles, resuming
 from pgbm_jax.support import configs
 from pgbm_jax.support.configs import group, setting
+from pgbm_jax.workdir import Workdir
 from tests import release
 
 
@@ -136,7 +137,7 @@ def train(request, tmp_path):
             workdir.finish({"settings": configs.flatten(config)})
         if request.param == "first release":
             run = json.loads((tmp_path / "run.json").read_text())
-            del run["flags"]
+            run.pop("flags", None)
             (tmp_path / "run.json").write_text(json.dumps(run))
         return config
 
@@ -162,3 +163,11 @@ def test_the_flags_that_began_a_run_count_again_but_not_those_of_its_launch(trai
     train(5, dataset="mine.npz", checkpoint_seconds=1.0)
     config = train(5)
     assert (config.dataset, config.classes, config.launch) == ("mine.npz", (), cli.Launch())
+
+
+def test_an_old_run_without_flags_keeps_its_policy_and_gains_no_flags(tmp_path):
+    with Workdir(tmp_path, {"command": "pgbm-table"}) as folder:
+        folder.finish({"settings": {"repair": "none", "input": "gone.csv"}})
+    config = resuming.configure("pgbm-table", table.configure, {"input": "a.csv"}, str(tmp_path))
+    assert (config.cleaning.repair, config.input, config.launch.flags) == ("none", "a.csv", None)
+    assert resuming.configure("pgbm-table", table.configure, {"repair": "all"}, str(tmp_path)).cleaning.repair == "all"

@@ -182,3 +182,22 @@ def test_the_runs_of_an_earlier_release_are_listed_and_give_their_settings_back(
     for run in runs:
         today = json.loads(json.dumps(configs.in_effect(MODULES[run.program].configure(**run.settings))))
         assert [name for name in today if run.settings.get(name, today[name]) != today[name]] == [], run.name
+
+
+def test_a_flag_beside_the_settings_of_a_run_is_still_checked(tmp_path):
+    shutil.copytree(FORMATS / "2/classifiers/blur-cnn", tmp_path / "run")
+    [run] = report.find_runs(tmp_path)
+    for settings in (run.settings, cli.recorded(digits.configure(**run.settings))):
+        with pytest.raises(ValueError, match="does not use --sweeps"):
+            digits.configure(**settings, sweeps=3)
+
+
+def test_a_record_holds_a_run_once_whichever_settings_it_lists_and_no_absolute_path(tmp_path):
+    dataset, record = str(tmp_path / "private/bars.npz"), tmp_path / "kept.jsonl"
+    with Workdir(tmp_path / "runs/svm", {}) as folder:
+        folder.finish({"command": "pgbm-study", "dataset": dataset, "model": "linear-svm", "test_error": 1.0})
+    written(tmp_path / "runs", record=str(record))
+    assert "private" not in record.read_text() and report.find_runs(record)[0].settings["datasets"] == [dataset]
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"settings": {"data_dir": ""}}))
+    written(tmp_path / "runs", record=str(record))
+    assert len(record.read_text().splitlines()) == 1

@@ -126,3 +126,9 @@ def test_a_case_runs_again_only_if_its_inputs_changed_or_its_scores_are_damaged(
     assert scored("a") == [0] and scored("a", "b") == [0, 1] and scored("c", "b") == [2, 1]
     (tmp_path / "case-1/scores.json").write_text("{")
     assert scored("c", "b") == [2, 3]
+
+
+def test_the_clutter_study_takes_general_flags_and_refuses_unused_ones():
+    assert clutter_study.configure(epochs=1).classifier.conv_epochs == 1
+    with pytest.raises(ValueError, match="does not use --stack_epochs"):
+        clutter_study.configure(stack_epochs=1)
