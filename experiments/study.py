@@ -1,4 +1,4 @@
-"""Runs the whole digit study: every model on every variation, with all labels and with 1,000.
+"""Runs the whole digit study: the models on every variation, with all labels and with 1,000.
 
 pgbm-study --workdir=DIR [--datasets=back-rand,...] [--models=rbm,...]
 
