@@ -165,7 +165,7 @@ def test_a_run_of_the_release_resumes_at_its_checkpoint(tmp_path, monkeypatch):
 def test_the_report_has_both_bounds_and_the_command(finished, tmp_path):
     text = report.run(report.Config(output=str(tmp_path / "report.md")), finished[0].parent)
     assert "| {}, {} |".format(*commands.results(finished[0])["test_log_likelihood"]) in text
-    assert "--model=rbm" in text and "--hidden=6" in text
+    assert "| runs/rbm | rbm |" in text and "pgbm-density --dataset=" in text and "--hidden=6" in text
 
 
 @pytest.mark.parametrize(("dataset", "units"), [("mnist", 500), ("data/dna.npz", 23), ("Mushrooms.npz", 23)])
