@@ -66,6 +66,7 @@ def test_the_examples_of_a_page_run(path, run_examples):
     run_examples(path)
 
 
+@pytest.mark.slow
 @pytest.mark.optimised
 def test_the_program_of_the_readme_takes_most_of_the_clutter_off(run_examples):
     script = run_examples(ROOT / "README.md")

@@ -178,6 +178,7 @@ def test_a_composed_model_has_the_same_energy(name):
     ],
     ["classifiers/unchosen", "classifiers/blur-cnn", "classifiers/robust-pgbm", "localisers/parts"],
 )
+@pytest.mark.slow
 def test_a_run_that_stopped_an_epoch_short_in_each_stage_resumes(number, name, tmp_path):
     kind, workdir = name.split("/")[0], tmp_path / "run"
     shutil.copytree(name, workdir, ignore=shutil.ignore_patterns("model", "results.json", "predictions.npy"))

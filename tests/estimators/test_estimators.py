@@ -72,7 +72,7 @@ def test_the_marker_of_unlabelled_rows_is_no_class(marker, names):
     assert classifier.score(TEST_X, names[TEST_Y]) > 0.85
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 5))])
 def test_partial_fit_learns_a_new_class_and_remembers_those_that_its_batch_lacks(seed):
     classifier = PGBMClassifier((16, 0), epochs=10, random_state=seed)
     before = classifier.partial_fit(ROWS[LABELS != 9], LABELS[LABELS != 9], classes=[3, 5, 9]).transform(ROWS)
