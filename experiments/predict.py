@@ -24,7 +24,7 @@ from pgbm_jax.recognition import recogniser as recognisers
 from pgbm_jax.storage import disk, outputs, paths, tabulated
 from pgbm_jax.support import configs
 from pgbm_jax.support.configs import group, setting
-from pgbm_jax.support.progress import Progress, some, warn
+from pgbm_jax.support.progress import counted, some, warn
 from pgbm_jax.tables import Selector, table_model
 from pgbm_jax.tables.cleaning.cleaner import Policy
 from pgbm_jax.tables.files.table_files import Dialect
@@ -169,11 +169,7 @@ def _recognise(job: _Job) -> str:
     config, model, source, folder, _ = job
     files = _image_files(source)
     recogniser = recognisers.restore(*model, config.backbone)
-    progress = Progress("labels", len(files), "image")
-    rows = []
-    for name, path in files.items():
-        rows.append((name, recogniser.predict(path)))
-        progress.advance()
+    rows = [(name, recogniser.predict(path)) for name, path in counted(files.items(), "labels")]
     tabulated.write_csv(folder / "predictions.csv", ("item", "label"), rows)
     return f"Labelled {len(rows):,} images."
 

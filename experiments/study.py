@@ -43,7 +43,7 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> harness.Scores:
     for dataset in digit_runs.distinct(config.datasets):
         data = load_dataset(dataset, data_dir=config.data_dir)
         runs = digit_runs.plan(dataset, config.models)
-        cases = [digit_runs.case(one, data, root, config.data_dir, config.epochs) for one in runs]
+        cases = digit_runs.cases(runs, data, root, config.data_dir, config.epochs)
         scores += harness.run_cases(cases, root)
     return harness.merged(scores)
 

@@ -105,7 +105,7 @@ def run(config: Config, workdir: os.PathLike[str] | str) -> dict[str, Any]:
                     )
                 model = TableModel(cleaner, selector, config.label, table.decimal, config.dialect.missing)
                 folder.save_model(*model.stored())
-            counts = model.write(table, configs.part_from(Policy, cleaning), fresh)
+            counts = model.write(table, configs.updated(Policy(), configs.flatten(cleaning)), fresh)
             if model.selector:
                 _rank(model.selector, list(table.values.columns), config.label, fresh, folder)
         scores = _scores(model.selector, table.values, labels, is_held) if model.selector and is_held.any() else {}

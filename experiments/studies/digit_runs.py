@@ -1,7 +1,8 @@
 """The runs of the digit study: which there are, and how each is trained."""
 
+import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -67,15 +68,16 @@ def plan(dataset: str, models: Sequence[str]) -> Iterator[DigitRun]:
             yield DigitRun(dataset, model, labels, open_gate=True)
 
 
-def case(run: DigitRun, data: Dataset, root: Path, data_dir: str, epochs: int) -> Case:
-    """The case that trains or resumes a run in its workdir below `root`, and gives its test error."""
+def cases(runs: Iterable[DigitRun], data: Dataset, root: Path, data_dir: str, epochs: int) -> list[Case]:
+    """For each run, the case that trains or resumes it in its workdir below `root`, and gives its test error."""
 
-    def score() -> Scores:
+    def score(run: DigitRun) -> Scores:
         is_svm = run.model in pixel_svms.MODELS
         results = _run_svm(run, data, root, data_dir) if is_svm else _run_model(run, root, data_dir, epochs)
         return {run.name: {_last_name(run.dataset): results["test_error"]}}
 
-    return Case(run.folder, (data.digest(), digest(*data.test), epochs), score)
+    inputs = (data.digest(), digest(*data.test), epochs)
+    return [Case(run.folder, inputs, functools.partial(score, run)) for run in runs]
 
 
 def _run_model(run: DigitRun, root: Path, data_dir: str, epochs: int) -> dict[str, Any]:

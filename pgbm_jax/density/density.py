@@ -28,7 +28,7 @@ class Density:
     @functools.cached_property
     def machine(self) -> Restricted | Deep:
         """The part that the settings choose."""
-        return self.settings.machine
+        return self.settings.chosen[0]
 
     @functools.cached_property
     def model(self) -> Term:

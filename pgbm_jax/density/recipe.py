@@ -81,8 +81,9 @@ def untrained(settings: DensitySettings, shape: tuple[int, ...]) -> Density:
     configs.check(settings)
     if not settings.lasso_factors:
         raise ValueError("lasso_factors needs at least one number. With 1, the lasso is taken as it is.")
-    settings.machine.check(math.prod(shape))
-    return Density(settings, shape, {})
+    density = Density(settings, shape, {})
+    density.machine.check(math.prod(shape))
+    return density
 
 
 @functools.partial(jax.jit, static_argnums=0)

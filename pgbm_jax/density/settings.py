@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pgbm_jax import hardware
-from pgbm_jax.density.machines import CATALOGUE, Deep, Restricted
+from pgbm_jax.density.machines import CATALOGUE
 from pgbm_jax.density.training import Training
 from pgbm_jax.support.configs import RecipeSettings, group, setting
 
@@ -29,8 +29,3 @@ class DensitySettings(RecipeSettings):
 
     def choose(self, values: Mapping[str, Any]) -> list[type]:
         return [CATALOGUE[self.model]]
-
-    @property
-    def machine(self) -> Restricted | Deep:
-        """The part that `model` chose."""
-        return self.chosen[0]

@@ -165,10 +165,11 @@ class PGBMClassifier(ClassifierMixin, Estimator):
         """The one choice between the model for tables and the models of pgbm-digits."""
         if self.selects not in ("auto", True, False):
             raise ValueError(f"selects must be 'auto', True or False, not {self.selects!r}.")
-        # A stream's first batch is no ground for closing columns, which later classes may need.
-        if self._may_select() and self.selects == "auto":
-            return _selecting if _tables.is_table(X) and not (is_stream and _tables.are_numbers(X)) else _images
-        return _selecting if self._may_select() else _images
+        selects = self._may_select()
+        if selects and self.selects == "auto":
+            # A stream's first batch is no ground for closing columns, which later classes may need.
+            selects = _tables.is_table(X) and not (is_stream and _tables.are_numbers(X))
+        return _selecting if selects else _images
 
     def _later_examples(self, X: Any) -> Any:
         return self._kind.later_examples(self, X)

@@ -120,7 +120,8 @@ class RecipeSettings(abc.ABC):
         if unknown := keywords.keys() - declared(type(self)).keys():
             raise TypeError(f"{type(self).__name__} has no setting {', '.join(sorted(unknown))}.")
         self._build(chosen, keywords)
-        self._refuse([name for name in keywords if name not in flatten(self)], dashes="")
+        names = flatten(self)
+        self._refuse([name for name in keywords if name not in names], dashes="")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in _changed(self).items())})"
@@ -223,16 +224,10 @@ def updated(part: _Part, values: Mapping[str, Any], prefix: str = "") -> _Part:
     return settings
 
 
-def part_from(kind: Callable[..., _Part], settings: Any) -> _Part:
-    """The part of this class that has its values from `settings`, by their flat names."""
-    return kind(**_keywords(kind, flatten(settings)))
-
-
 def check(part: Any) -> None:
     """Refuses the first setting that breaks its rules."""
-    declarations = declared(part)
     for name, value, rules in walk(part):
-        rules = declarations[name].rules if rules == Rules() else rules  # Another part may have declared it.
+        rules = declared(part)[name].rules if rules == Rules() else rules  # Another part may have declared it.
         if rules.choices and value not in rules.choices:
             raise ValueError(f"{name} must be one of {', '.join(rules.choices)}, not {value!r}.")
         for number in plain(value if isinstance(value, tuple) else (value,)):
